@@ -1,0 +1,1 @@
+"""Step order and addresses, from sizes, lifetimes and placement constraints alone."""

@@ -1,0 +1,1 @@
+"""The files that kpuc reads and writes: kmodels, sidecars and flash packages."""

@@ -1,0 +1,1 @@
+"""Compile ONNX models for the Kendryte K210, and check them before flashing."""

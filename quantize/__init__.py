@@ -1,0 +1,1 @@
+"""Data loading, calibration, and the integer weights and tables of a program."""

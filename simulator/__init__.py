@@ -1,0 +1,1 @@
+"""Runs kmodel bytes as the firmware does."""
