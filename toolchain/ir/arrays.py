@@ -1,0 +1,16 @@
+"""Names for the array and shape types that every stage uses."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Shape = tuple[int, ...]
+Pair = tuple[int, int]
+Array = NDArray[Any]
+Floats = NDArray[np.floating[Any]]
+Ints = NDArray[np.integer[Any]]
+
+
+def shape_text(shape: Shape) -> str:
+    return "x".join(map(str, shape)) or "scalar"

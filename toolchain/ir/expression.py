@@ -1,0 +1,129 @@
+"""Functions of one number, as formulas: `X / (1 + exp(-X))`.
+
+The operations are those of the v4 runtime's pointwise interpreter, so every curve can run on the CPU as
+well as in an activation table.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from kpuc.toolchain.ir.arrays import Array, Floats
+
+UNARY: dict[str, Callable[[Array], Array]] = {
+    "abs": np.abs,
+    "ceil": np.ceil,
+    "cos": np.cos,
+    "exp": np.exp,
+    "floor": np.floor,
+    "log": np.log,
+    "neg": np.negative,
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "sin": np.sin,
+    "square": np.square,
+}
+BINARY: dict[str, Callable[[Array, Array], Array]] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": np.divide,
+    "min": np.minimum,
+    "max": np.maximum,
+}
+_SIGNS = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
+
+
+@dataclass(frozen=True)
+class Expr:
+    """`op` is "x", "constant", or a key of UNARY or BINARY. Equal formulas compare equal."""
+
+    op: str
+    operands: tuple[Expr, ...] = ()
+    value: float = 0.0
+
+    def __call__(self, x: Floats) -> Floats:
+        with np.errstate(all="ignore"):
+            y = self._evaluate(x, {})
+        return y if y.shape == x.shape else np.full_like(x, y)
+
+    def _evaluate(self, x: Array, known: dict[int, Array]) -> Array:
+        if self.op == "x":
+            return x
+        if self.op == "constant":
+            return np.asarray(self.value, x.dtype)
+        if id(self) not in known:
+            operands = [operand._evaluate(x, known) for operand in self.operands]
+            function = UNARY[self.op] if len(operands) == 1 else BINARY[self.op]
+            known[id(self)] = np.asarray(function(*operands))
+        return known[id(self)]
+
+    def after(self, inner: Expr) -> Expr:
+        """This function of the result of `inner`."""
+        if self.op == "x":
+            return inner
+        return Expr(self.op, tuple(operand.after(inner) for operand in self.operands), self.value)
+
+    @cached_property
+    def size(self) -> int:
+        """Operations in the formula as written out, which is what the CPU executes."""
+        return 1 + sum(operand.size for operand in self.operands)
+
+    def clamp_bounds(self) -> tuple[float, float] | None:
+        """The low and high bound if this only clamps, as ReLU, ReLU6 and X itself do."""
+        if self.op == "x":
+            return -math.inf, math.inf
+        if self.op not in ("min", "max"):
+            return None
+        inner, bound = sorted(self.operands, key=lambda operand: operand.op == "constant")
+        if bound.op != "constant" or (bounds := inner.clamp_bounds()) is None:
+            return None
+        choose = min if self.op == "min" else max
+        return choose(bounds[0], bound.value), choose(bounds[1], bound.value)
+
+    def __str__(self) -> str:
+        if not self.operands:
+            return "x" if self.op == "x" else f"{self.value:g}"
+        if self.op in _SIGNS:
+            return "(" + f" {_SIGNS[self.op]} ".join(map(str, self.operands)) + ")"
+        return f"{self.op}({', '.join(map(str, self.operands))})"
+
+    def __add__(self, other: Expr | float) -> Expr:
+        return apply("add", self, other)
+
+    def __radd__(self, other: float) -> Expr:
+        return apply("add", other, self)
+
+    def __sub__(self, other: Expr | float) -> Expr:
+        return apply("sub", self, other)
+
+    def __rsub__(self, other: float) -> Expr:
+        return apply("sub", other, self)
+
+    def __mul__(self, other: Expr | float) -> Expr:
+        return apply("mul", self, other)
+
+    def __rmul__(self, other: float) -> Expr:
+        return apply("mul", other, self)
+
+    def __truediv__(self, other: Expr | float) -> Expr:
+        return apply("div", self, other)
+
+    def __rtruediv__(self, other: float) -> Expr:
+        return apply("div", other, self)
+
+    def __neg__(self) -> Expr:
+        return apply("neg", self)
+
+
+def apply(op: str, *operands: Expr | float) -> Expr:
+    return Expr(op, tuple(x if isinstance(x, Expr) else Expr("constant", value=float(x)) for x in operands))
+
+
+X = Expr("x")
+RELU = apply("max", X, 0)
+SIGMOID = 1 / (1 + apply("exp", -X))

@@ -1,0 +1,100 @@
+"""What every node has in common."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from typing import Any, Self, dataclass_transform
+
+import numpy as np
+
+from kpuc.toolchain.ir.arrays import Array, Shape, shape_text
+
+
+@dataclass_transform(frozen_default=True, eq_default=False, kw_only_default=True, field_specifiers=(field,))
+class _Node:
+    """Makes each subclass a frozen dataclass with keyword fields, equal only to itself."""
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True, eq=False, kw_only=True, repr=False)(cls)
+
+
+class ShapeError(ValueError):
+    """A layer's operands do not fit together."""
+
+
+class Layer(_Node, ABC):
+    """One tensor and the way to compute it. A field that holds a layer, or a tuple of them, is an input."""
+
+    origin: tuple[str, ...] = ()
+    """The model's nodes whose work this does."""
+    tensor: str = ""
+    """The model's name for the value, where it has one."""
+    shape: Shape = field(init=False)
+
+    def __post_init__(self) -> None:
+        # Stored, not derived on demand, so that a long chain needs no recursion.
+        object.__setattr__(self, "shape", tuple(map(int, self.derive_shape())))
+        for _, value in self._fields():
+            if isinstance(value, np.ndarray):
+                value.flags.writeable = False  # frozen=True does not protect an array's contents.
+
+    @abstractmethod
+    def derive_shape(self) -> Shape:
+        """Raises ShapeError if the operands do not fit together."""
+
+    @abstractmethod
+    def compute(self, *inputs: Array) -> Array:
+        """The float meaning. Inputs and result have an extra first axis, over samples."""
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @cached_property
+    def inputs(self) -> tuple[Layer, ...]:
+        return tuple(layer for _, value in self._fields() for layer in _layers_in(value))
+
+    def with_inputs(self, inputs: Sequence[Layer]) -> Self:
+        if tuple(inputs) == self.inputs:
+            return self
+        supply = iter(inputs)
+        changes: dict[str, Any] = {
+            name: next(supply) if isinstance(value, Layer) else tuple(next(supply) for _ in value)
+            for name, value in self._fields()
+            if _layers_in(value)
+        }
+        return replace(self, **changes)
+
+    def attributes(self) -> dict[str, Any]:
+        """The fields that define the operation, apart from its inputs."""
+        return {name: value for name, value in self._fields() if not _layers_in(value)}
+
+    def describe(self) -> str:
+        return " ".join(f"{name}={_text(value)}" for name, value in self.attributes().items())
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {shape_text(self.shape)} {self.describe()}>"
+
+    def _fields(self) -> Iterator[tuple[str, Any]]:
+        for each in fields(self):
+            if each.name not in ("origin", "tensor", "shape"):
+                yield each.name, getattr(self, each.name)
+
+
+def require_shape(holds: bool, problem: str) -> None:
+    if not holds:
+        raise ShapeError(problem)
+
+
+def _layers_in(value: object) -> tuple[Layer, ...]:
+    if isinstance(value, Layer):
+        return (value,)
+    return value if isinstance(value, tuple) and value and isinstance(value[0], Layer) else ()
+
+
+def _text(value: object) -> str:
+    return f"[{shape_text(value.shape)}]" if isinstance(value, np.ndarray) else str(value)

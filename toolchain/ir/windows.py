@@ -1,0 +1,82 @@
+"""Sliding windows over the last two axes, and the float convolution and pooling built on them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from kpuc.toolchain.ir.arrays import Floats, Pair
+
+
+@dataclass(frozen=True)
+class Window:
+    """Each field has rows first. `pads` is (before, after) for each axis, and is never negative."""
+
+    size: Pair = (1, 1)
+    strides: Pair = (1, 1)
+    dilations: Pair = (1, 1)
+    pads: tuple[Pair, Pair] = ((0, 0), (0, 0))
+
+    def span(self, axis: int) -> int:
+        return (self.size[axis] - 1) * self.dilations[axis] + 1
+
+    def count(self, axis: int, length: int) -> int:
+        return (length + sum(self.pads[axis]) - self.span(axis)) // self.strides[axis] + 1
+
+    def counts(self, height: int, width: int) -> Pair:
+        return self.count(0, height), self.count(1, width)
+
+    @property
+    def is_padded(self) -> bool:
+        return any(map(any, self.pads))
+
+    def taps(self, x: Floats, fill: float) -> Iterator[Floats]:
+        """What each position in the window sees, row by row."""
+        rows, columns = self.counts(*x.shape[-2:])
+        if self.is_padded:
+            (top, bottom), (left, right) = self.pads
+            height, width = x.shape[-2:]
+            padded = np.full((*x.shape[:-2], top + height + bottom, left + width + right), fill, x.dtype)
+            padded[..., top : top + height, left : left + width] = x
+            x = padded
+        for row, column in np.ndindex(*self.size):
+            tap = x[..., row * self.dilations[0] :: self.strides[0], :]
+            yield tap[..., :rows, column * self.dilations[1] :: self.strides[1]][..., :columns]
+
+    def __str__(self) -> str:
+        parts = ["{}x{}".format(*self.size)]
+        if self.strides != (1, 1):
+            parts.append("stride {},{}".format(*self.strides))
+        if self.dilations != (1, 1):
+            parts.append("dilation {},{}".format(*self.dilations))
+        if self.is_padded:
+            parts.append("pads {},{},{},{}".format(*self.pads[0], *self.pads[1]))
+        return " ".join(parts)
+
+
+def convolve(x: Floats, weights: Floats, bias: Floats, window: Window) -> Floats:
+    """Cross-correlate maps (..., C, H, W) with weights (Co, C / groups, kh, kw), padding with zeros."""
+    out_channels, group_channels = weights.shape[:2]
+    groups = x.shape[-3] // group_channels
+    rows, columns = window.counts(*x.shape[-2:])
+    matrices = weights.reshape(groups, out_channels // groups, -1)
+    maps = x.reshape(-1, *x.shape[-3:])
+    y = np.empty((len(maps), groups, out_channels // groups, rows * columns), np.result_type(x, weights))
+    # One map at a time keeps the unfolded input in cache.
+    for source, result in zip(maps, y, strict=True):
+        taps = list(window.taps(source, 0))
+        unfolded = taps[0] if len(taps) == 1 else np.stack(taps, axis=1)
+        np.matmul(matrices, unfolded.reshape(groups, -1, rows * columns), out=result)
+        result += bias.reshape(groups, -1, 1)
+    return y.reshape(*x.shape[:-3], out_channels, rows, columns)
+
+
+def pool(x: Floats, kind: str, window: Window) -> Floats:
+    """The "max", "sum" or "mean" of the taps that lie inside the map."""
+    first, *others = window.taps(x, -np.inf if kind == "max" else 0)
+    y = first.copy()
+    for tap in others:
+        (np.maximum if kind == "max" else np.add)(y, tap, out=y)
+    if kind == "mean":
+        y /= pool(np.ones(x.shape[-2:], x.dtype), "sum", window)
+    return y

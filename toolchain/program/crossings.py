@@ -1,0 +1,63 @@
+"""The steps by which data enters main memory, or changes there between floats and 8-bit codes.
+
+A *grid* is the scale and zero point that give codes their float meaning. In float these steps change nothing.
+"""
+
+from kpuc.toolchain.ir.arrays import Array, Shape
+from kpuc.toolchain.ir.expression import Expr
+from kpuc.toolchain.ir.layer import Layer
+from kpuc.toolchain.ir.layers import Input
+from kpuc.toolchain.program.kpu_steps import KpuLayer
+
+
+class CodedInput(Input):
+    """Planar codes that the board supplies, 1×C×H×W, with a grid for each channel.
+
+    If its only reader is an Upload of the same shape, the runtime does that upload itself. In v3 that
+    must be so, and some KpuLayer must read that Upload directly, because it has to run first.
+    """
+
+
+class Download(Layer):
+    """The layer's whole result, as dense codes. It happens as a part of that layer."""
+
+    x: KpuLayer
+
+    def derive_shape(self) -> Shape:
+        return self.x.shape
+
+    def compute(self, *inputs: Array) -> Array:
+        return inputs[0]
+
+
+class Conversion(Layer):
+    x: Layer
+    runs: int = 1
+    """The tensor is this many equal stretches of memory, each with one grid."""
+
+    def derive_shape(self) -> Shape:
+        return self.x.shape
+
+    def compute(self, *inputs: Array) -> Array:
+        return inputs[0]
+
+
+class Quantize(Conversion):
+    """Floats to codes."""
+
+
+class Dequantize(Conversion):
+    """Codes to floats."""
+
+
+class Lookup(Layer):
+    """A function of codes, through one table: the input has one grid, and so has the result."""
+
+    x: Layer
+    function: Expr
+
+    def derive_shape(self) -> Shape:
+        return self.x.shape
+
+    def compute(self, *inputs: Array) -> Array:
+        return self.function(inputs[0])

@@ -1,0 +1,61 @@
+"""A graph of steps for one target."""
+
+from collections.abc import Container, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from kpuc.toolchain.errors import ModelError
+from kpuc.toolchain.ir.graph import Graph
+from kpuc.toolchain.ir.layer import Layer
+from kpuc.toolchain.ir.moves import Move
+from kpuc.toolchain.program.crossings import CodedInput, Download, Lookup, Quantize
+from kpuc.toolchain.program.kpu_steps import KpuStep
+from kpuc.toolchain.target import Target
+
+
+@dataclass(frozen=True)
+class CpuReason:
+    """Why a part of the model runs on the CPU, and what change to the model would avoid it."""
+
+    why: str
+    advice: str = ""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Program(Graph):
+    """KPU steps, crossings, and CPU steps that the target's runtime has. The outputs are floats."""
+
+    target: Target
+    cpu_reasons: Mapping[str, CpuReason] = field(default_factory=dict)
+    """By the names that steps have in their `origin`."""
+
+    @cached_property
+    def coded(self) -> frozenset[Layer]:
+        """The steps that hold 8-bit codes. The others hold floats."""
+        coded: set[Layer] = set()
+        for step in self.layers:
+            if holds_codes(step, coded):
+                coded.add(step)
+        return frozenset(coded)
+
+
+def holds_codes(step: Layer, coded: Container[Layer]) -> bool:
+    """`coded` must already hold those of the step's operands that do."""
+    if isinstance(step, Move):
+        return step.inputs[0] in coded
+    return isinstance(step, KpuStep | CodedInput | Download | Quantize | Lookup)
+
+
+class Inexpressible(ModelError):
+    """This format has no way to do what a layer needs. The other may."""
+
+    def __init__(self, layer: Layer, version: int, reason: str) -> None:
+        name = f"layer '{layer.origin[0]}'" if layer.origin else f"a {type(layer).__name__} layer"
+        remedy = (
+            "Use --format v4 (or auto) with 8-bit weights, and a firmware that reads v4."
+            if version == 3
+            else "Change that layer, or cut the model before it with --output."
+        )
+        super().__init__(f"kmodel v{version} cannot express {name}: {reason}", remedy)
+        self.layer = layer
+        self.reason = reason
