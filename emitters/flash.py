@@ -1,0 +1,64 @@
+"""The .kfpkg archive that kflash writes to a board, and where in flash its models go."""
+
+import io
+import json
+import zipfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from kpuc.toolchain.chip import round_up
+from kpuc.toolchain.errors import FitError, OptionError
+
+FRAME_BYTES = 0x10000
+"""kflash writes whole frames, and fills the last with zeros."""
+MODELS_START = 0x300000
+"""The largest MaixPy firmware ends below this."""
+FILE_SYSTEM_START = 0xD00000
+FLASH_BYTES = 0x1000000
+
+
+@dataclass(frozen=True)
+class Placement:
+    file_name: str
+    address: int
+    data: bytes
+
+    @property
+    def stop(self) -> int:
+        """The end of what flashing overwrites."""
+        return self.address + round_up(len(self.data), FRAME_BYTES)
+
+
+def place_in_flash(files: Mapping[str, bytes], *, start: int, stop: int) -> tuple[Placement, ...]:
+    """One after another from `start`, so that no two share a frame."""
+    if start <= 0 or start % FRAME_BYTES or start >= stop:
+        raise OptionError(
+            f"a model cannot start at flash address {start:#x}",
+            f"Use a multiple of {FRAME_BYTES:#x} above the firmware and below {stop:#x}, "
+            f"such as {MODELS_START:#x}.",
+        )
+    placements: list[Placement] = []
+    for name, data in files.items():
+        placements.append(Placement(name, placements[-1].stop if placements else start, data))
+    if placements and placements[-1].stop > stop:
+        raise FitError(
+            f"the models take {placements[-1].stop - start:,} bytes of flash; "
+            f"{stop - start:,} are free between {start:#x} and {stop:#x}",
+            "Package fewer models, or start at a lower address if the firmware leaves room.",
+        )
+    return tuple(placements)
+
+
+def write_kfpkg(placements: Sequence[Placement]) -> bytes:
+    files = [{"address": p.address, "bin": p.file_name, "sha256Prefix": False} for p in placements]
+    # kflash rewrites this text with a regular expression: each address needs a line that ends in a comma.
+    flash_list = json.dumps({"version": "0.1.0", "files": files}, indent=2) + "\n"
+    members = [("flash-list.json", flash_list.encode("ascii")), *((p.file_name, p.data) for p in placements)]
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, data in members:
+            # A ZipInfo has a fixed date. With a fixed system too, equal models give equal archives.
+            member = zipfile.ZipInfo(name)
+            member.create_system, member.external_attr = 3, 0o644 << 16
+            archive.writestr(member, data, zipfile.ZIP_DEFLATED)
+    return buffer.getvalue()
