@@ -1,0 +1,1 @@
+"""Measurements on the model corpus. Run each as `python -m benchmarks.NAME`."""

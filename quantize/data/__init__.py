@@ -1,0 +1,1 @@
+"""Datasets and inputs: pictures, arrays and labels as people keep them."""
