@@ -1,0 +1,1 @@
+"""Worked examples. Run each as `python -m samples.NAME`."""

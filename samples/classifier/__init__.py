@@ -1,0 +1,1 @@
+"""A small residual classifier, from training to a flash package."""
