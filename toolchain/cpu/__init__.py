@@ -1,0 +1,1 @@
+"""Instruction selection for the CPU layers of the two runtimes."""

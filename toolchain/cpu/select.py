@@ -1,0 +1,142 @@
+"""Chooses the cheapest steps by which the target's runtime can do a layer on the CPU."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from kpuc.toolchain.cpu import move_forms as moves
+from kpuc.toolchain.cpu import pointwise_forms as pointwise
+from kpuc.toolchain.cpu import sum_forms as sums
+from kpuc.toolchain.cpu.costs import step_work
+from kpuc.toolchain.cpu.forms import Cpu, viewed
+from kpuc.toolchain.cpu.steps import L2Normalize
+from kpuc.toolchain.ir.graph import upstream
+from kpuc.toolchain.ir.layer import Layer
+from kpuc.toolchain.ir.layers import (
+    Bilinear,
+    Binary,
+    ChannelAffine,
+    Constant,
+    Conv,
+    Curve,
+    KnownRange,
+    MatMul,
+    Pool,
+    Reduce,
+    Softmax,
+)
+from kpuc.toolchain.ir.moves import Concat, Gather, Nearest, Pad, Reshape, Slice, Transpose
+from kpuc.toolchain.program.program import Inexpressible
+from kpuc.toolchain.target import Target
+
+_LOOP_US = 0.1
+_EMPTY_REDUCTIONS = {"sum": 0.0, "mean": np.nan, "min": np.inf, "max": -np.inf}
+
+# Of forms that cost the same, the first is taken.
+_FORMS: dict[type[Layer], tuple[Callable[[Any, Cpu], Layer | None], ...]] = {
+    Reshape: (moves.as_it_is,),
+    Concat: (moves.join,),
+    Slice: (moves.slice_in_one, moves.slice_corners, moves.by_runs, moves.slice_by_trim, moves.slice_by_axis),
+    Gather: (moves.gather_as_slice, moves.by_runs, moves.gather_as_repeat, moves.gather_transposed),
+    Transpose: (moves.transpose_in_one, moves.by_runs, moves.transpose_by_axis, moves.transpose_by_rotation),
+    Pad: (moves.pad_by_borders, moves.pad_in_one),
+    Nearest: (moves.as_it_is, moves.by_runs),
+    Conv: (sums.conv_as_dense, sums.v4_node),
+    MatMul: (sums.product,),
+    Pool: (sums.pool_as_reduce, sums.pool_in_v3, sums.v4_node, sums.pool_as_conv),
+    Reduce: (sums.reduce_in_one, sums.reduce_by_axis, sums.reduce_as_product),
+    Softmax: (sums.softmax_by_rows, sums.softmax_spelled_out),
+    Bilinear: (sums.v4_node,),
+    L2Normalize: (moves.as_it_is,),
+    Binary: (
+        pointwise.binary_in_one,
+        pointwise.binary_as_affine,
+        pointwise.binary_as_gate,
+        pointwise.binary_expanded,
+    ),
+    ChannelAffine: (pointwise.affine_in_one, pointwise.affine_as_sum),
+    KnownRange: (pointwise.known_range,),
+    Curve: (pointwise.curve_in_one, pointwise.curve_by_operation),
+}
+
+
+def lower_on_cpu(layer: Layer, target: Target, *, coded: bool) -> Layer:
+    """Steps that equal a primitive whose operands are steps in main memory, or constants.
+
+    `coded` says that the operands and the result are codes. Raises Inexpressible where there is no way.
+    """
+    result = _cheapest(target, coded, layer)
+    existing = _operands(layer)
+    if result in existing:
+        return result
+    new: dict[Layer, Layer] = {}
+    for step in upstream([result], existing):
+        new[step] = replace(
+            step.with_inputs([new.get(x, x) for x in step.inputs]),
+            origin=step.origin or layer.origin,
+            tensor=layer.tensor if step is result else "",
+        )
+    return new[result]
+
+
+def _operands(layer: Layer) -> set[Layer]:
+    """The steps that were there before, as far as the layer's forms can reach."""
+    behind = sums.logit_chain(layer)[-1].inputs if isinstance(layer, Softmax) else ()
+    return {*layer.inputs, *behind}
+
+
+def _cheapest(target: Target, coded: bool, layer: Layer) -> Layer:
+    if (constant := _constant_result(layer)) is not None:
+        return constant
+    cpu = Cpu(target, coded, partial(_cheapest, target, coded))
+    best: tuple[tuple[int, float], Layer] | None = None
+    for form in _FORMS[type(layer)]:
+        try:
+            steps = form(layer, cpu)
+        except Inexpressible:
+            continue
+        if steps is None:
+            continue
+        cost = _cost(steps, layer, cpu)
+        if best is None or cost < best[0]:
+            best = cost, steps
+        if cost == (0, 0):
+            break
+    if best is None:
+        raise Inexpressible(layer, target.version, f"its runtime has no {_description(layer, coded)}")
+    return viewed(best[1], layer.shape)
+
+
+def _constant_result(layer: Layer) -> Constant | None:
+    if layer.size == 0:
+        return Constant(value=np.zeros(layer.shape, np.float32))
+    if isinstance(layer, Reduce) and layer.x.size == 0:
+        return Constant(value=np.full(layer.shape, _EMPTY_REDUCTIONS[layer.kind], np.float32))
+    if not all(isinstance(x, Constant) or x.size == 0 for x in layer.inputs):
+        return None
+    values = [x.value if isinstance(x, Constant) else np.zeros(x.shape, np.float32) for x in layer.inputs]
+    return Constant(value=layer.compute(*(value[None] for value in values)).reshape(layer.shape))
+
+
+def _cost(steps: Layer, layer: Layer, cpu: Cpu) -> tuple[int, float]:
+    """How many layers lack a precedent, where that matters; then time and size together."""
+    operands = {x for x in _operands(layer) if not isinstance(x, Constant)}
+    works = [step_work(step, cpu.target, coded=cpu.coded) for step in upstream([steps], operands)]
+    us = sum(w.us + w.loops * _LOOP_US + w.file_bytes / 1024 * cpu.target.us_per_kib for w in works)
+    return sum(cpu.target.conservative and not w.shipped for w in works), us
+
+
+def _description(layer: Layer, coded: bool) -> str:
+    match layer:
+        case Binary():
+            kind = f"{layer.op} of these shapes"
+        case Pool() | Reduce():
+            kind = f"{layer.kind} {type(layer).__name__} of this shape"
+        case Curve() if layer.function.size <= 16:
+            kind = f"layer for {layer.function}"
+        case _:
+            kind = f"{type(layer).__name__} of this kind"
+    return f"{kind} on {'8-bit codes' if coded else 'floats'}"
