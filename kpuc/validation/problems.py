@@ -1,0 +1,64 @@
+"""What a check finds, and the layers that checks walk over."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from kpuc.emitters.kmodel import v3
+from kpuc.emitters.kmodel.model import Kmodel, Layer, layer_label
+from kpuc.emitters.kmodel.regions import Region, access
+
+Severity = Literal["error", "warning"]
+REBUILD = "Build the model again with `kpuc build`."
+
+
+@dataclass(frozen=True)
+class Problem:
+    """An error would break on a board. A warning is a doubt, or a limit of one firmware."""
+
+    severity: Severity
+    check: str
+    """A stable name for this kind of problem."""
+    message: str
+    remedy: str = REBUILD
+    layer: int | None = None
+
+    def __str__(self) -> str:
+        return f"{self.message} {self.remedy}"
+
+
+@dataclass(frozen=True)
+class Step:
+    """A layer of the file, with its place and its tensors."""
+
+    index: int
+    layer: Layer
+    reads: tuple[Region, ...]
+    writes: tuple[Region, ...]
+
+    @property
+    def touched_reads(self) -> tuple[Region, ...]:
+        """`reads`, without the end that a pool never reaches. A crop is a pool at an offset address."""
+        layer = self.layer
+        if not isinstance(layer, v3.QuantizedMaxPool2D | v3.AveragePool2D):
+            return self.reads
+        rows = min((layer.out_h - 1) * layer.stride_h - layer.pad_h + layer.kernel_h, layer.in_h)
+        columns = min((layer.out_w - 1) * layer.stride_w - layer.pad_w + layer.kernel_w, layer.in_w)
+        unread = (layer.in_h - max(rows, 1)) * layer.in_w + layer.in_w - max(columns, 1)
+        return (replace(self.reads[0], shape=(max(self.reads[0].count - max(unread, 0), 0),)),)
+
+    def error(self, check: str, what: str, remedy: str = REBUILD) -> Problem:
+        return Problem("error", check, self._sentence(what), remedy, self.index)
+
+    def warning(self, check: str, what: str, remedy: str = REBUILD) -> Problem:
+        return Problem("warning", check, self._sentence(what), remedy, self.index)
+
+    def _sentence(self, what: str) -> str:
+        return f"In {layer_label(self.index, self.layer)}, {what}."
+
+
+def steps_of(model: Kmodel) -> tuple[Step, ...]:
+    accesses = map(access, model.layers)
+    return tuple(
+        Step(index, layer, regions.reads, regions.writes)
+        for index, (layer, regions) in enumerate(zip(model.layers, accesses, strict=True))
+    )

@@ -1,0 +1,151 @@
+"""Runs every check on a kmodel's bytes. A bad file is a result here, never an exception."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from kpuc.emitters.kmodel.file import read_kmodel
+from kpuc.emitters.kmodel.model import Kmodel
+from kpuc.emitters.sidecar import Sidecar, load_sidecar
+from kpuc.toolchain.errors import KmodelError, UserError
+from kpuc.toolchain.target import FIRMWARES, SDK, Firmware
+from kpuc.validation.addresses import address_problems, port_problems
+from kpuc.validation.descriptors import descriptor_problems
+from kpuc.validation.firmwares import Verdict, verdict
+from kpuc.validation.problems import Problem, Step, steps_of
+from kpuc.validation.structure import sidecar_problem, structure_problems
+from kpuc.validation.traps import start_problem, trap_problems
+from kpuc.validation.unwritten import JunkFlow, has_short_download
+
+Budget = int | Literal["default"] | None
+"""Bytes of free heap. None is unlimited, and "default" the firmware's usual figure."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Validation:
+    firmware: Firmware
+    """The one whose verdict counts."""
+    file_problems: tuple[Problem, ...]
+    """Those that every firmware has."""
+    verdicts: tuple[Verdict, ...] = ()
+    """One for each firmware, unless the file cannot be read or started."""
+
+    @property
+    def verdict(self) -> Verdict | None:
+        return next((each for each in self.verdicts if each.firmware == self.firmware), None)
+
+    @property
+    def problems(self) -> tuple[Problem, ...]:
+        return self.file_problems + (self.verdict.problems if self.verdict else ())
+
+    @property
+    def errors(self) -> tuple[Problem, ...]:
+        return tuple(problem for problem in self.problems if problem.severity == "error")
+
+    @property
+    def warnings(self) -> tuple[Problem, ...]:
+        return tuple(problem for problem in self.problems if problem.severity == "warning")
+
+    @property
+    def ok(self) -> bool:
+        return not self.errors
+
+    def runs_on(self, verdict: Verdict) -> bool:
+        return verdict.ok and all(problem.severity != "error" for problem in self.file_problems)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "ok": self.ok,
+            "firmware": self.firmware.name,
+            "problems": [asdict(problem) for problem in self.problems],
+            "verdicts": {
+                each.firmware.name: {
+                    "ok": self.runs_on(each),
+                    "heap_bytes": each.heap_bytes,
+                    "budget_bytes": each.budget_bytes,
+                    "readable_outputs": list(each.readable_outputs),
+                    "problems": [asdict(problem) for problem in each.problems],
+                }
+                for each in self.verdicts
+            },
+        }
+
+
+def validate_file(path: Path, *, firmware: Firmware = SDK, ram_bytes: Budget = "default") -> Validation:
+    """Also checks the sidecar beside it."""
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise KmodelError(f"cannot read {path}: {error.strerror}", "Check the path.") from None
+    sidecar: Sidecar | UserError | None
+    try:
+        sidecar = load_sidecar(path, data)
+    except KmodelError as error:
+        sidecar = error
+    return validate_kmodel(data, firmware=firmware, sidecar=sidecar, ram_bytes=ram_bytes)
+
+
+def validate_kmodel(
+    data: bytes,
+    *,
+    firmware: Firmware = SDK,
+    sidecar: Sidecar | UserError | None = None,
+    ram_bytes: Budget = "default",
+) -> Validation:
+    """`sidecar` may be the error that loading it raised, which then becomes one of the problems."""
+    try:
+        model = read_kmodel(data)
+    except KmodelError as error:
+        return Validation(firmware=firmware, file_problems=(_from_error("structure", error),))
+    return validate_model(model, data, firmware=firmware, sidecar=sidecar, ram_bytes=ram_bytes)
+
+
+def validate_model(
+    model: Kmodel,
+    data: bytes,
+    *,
+    firmware: Firmware = SDK,
+    sidecar: Sidecar | UserError | None = None,
+    ram_bytes: Budget = "default",
+) -> Validation:
+    """`model` is what `read_kmodel` made of `data`."""
+    steps = steps_of(model)
+    if problem := start_problem(model, steps):
+        return Validation(firmware=firmware, file_problems=(problem,))
+    problems, short_download_matters = _file_problems(model, steps)
+    if isinstance(sidecar, UserError):
+        problems.append(_from_error("sidecar", sidecar))
+    elif sidecar and (problem := sidecar_problem(model, data, sidecar)):
+        problems.append(problem)
+    verdicts = (
+        verdict(
+            model,
+            steps,
+            each,
+            file_bytes=len(data),
+            budget_bytes=ram_bytes if each == firmware and ram_bytes != "default" else each.budget_bytes,
+            short_download_matters=short_download_matters,
+        )
+        for each in FIRMWARES.values()
+    )
+    return Validation(firmware=firmware, file_problems=tuple(problems), verdicts=tuple(verdicts))
+
+
+def _file_problems(model: Kmodel, steps: tuple[Step, ...]) -> tuple[list[Problem], bool]:
+    placement = list(port_problems(model))
+    for step in steps:
+        placement += [*descriptor_problems(model, step), *address_problems(model, step)]
+    problems = [*structure_problems(model, steps), *placement, *trap_problems(model, steps)]
+    short_download = any(map(has_short_download, steps))
+    # Bytes can be followed only through sound shapes and addresses.
+    if all(problem.severity != "error" or problem.check == "overflow" for problem in placement):
+        flow = JunkFlow(model, steps)
+        problems += flow.problems()
+        short_download = short_download and flow.short_download_matters()
+    unique = dict.fromkeys(problems)
+    return sorted(unique, key=lambda problem: -1 if problem.layer is None else problem.layer), short_download
+
+
+def _from_error(check: str, error: UserError) -> Problem:
+    cause = error.cause[:1].upper() + error.cause[1:].rstrip(".") + "."
+    return Problem("error", check, cause, error.remedy)
