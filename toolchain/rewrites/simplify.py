@@ -1,0 +1,58 @@
+"""From the imported graph to the one that is calibrated and lowered."""
+
+from kpuc.toolchain.ir.graph import Graph
+from kpuc.toolchain.rewrites import affines, curves, dense, hoisting, identities, layout, picks, windows
+from kpuc.toolchain.rewrites.driver import Rule, rewrite
+from kpuc.toolchain.rewrites.sparsity import drop_idle_channels
+
+_ALWAYS: tuple[Rule, ...] = (
+    identities.fold_constants,
+    identities.remove_identity,
+    identities.remove_neutral_affine,
+    identities.flatten_concat,
+    identities.drop_expand,
+    layout.merge_rearrangements,
+    picks.merge_picks,
+    picks.pick_parts,
+    picks.pick_at_source,
+    curves.scalar_arithmetic_to_curve,
+    curves.shorten_curve,
+    curves.fuse_branches,
+    curves.merge_known_ranges,
+    affines.fold_affine_into_conv,
+    curves.merge_curves,
+    affines.merge_affines,
+    hoisting.hoist_affine,
+    layout.work_on_planes,
+    layout.work_before_reshape,
+    affines.channel_arithmetic_to_affine,
+    dense.vector_product_to_conv,
+    dense.permute_weights,
+    windows.fold_pad_into_window,
+    windows.whole_map_pool_to_reduce,
+    windows.merge_reduces,
+    windows.narrow_before_upsampling,
+    affines.fold_affine_into_next_conv,
+)
+_FOR_THE_KPU: tuple[Rule, ...] = (
+    hoisting.hoist_curve,
+    dense.matrix_product_to_conv,
+    windows.chain_max_pools,
+    windows.split_conv_over_upsampling,
+    affines.fold_halves_into_conv,
+)
+_FOR_FLOAT: tuple[Rule, ...] = (curves.known_range_to_clamp,)
+
+
+def ordered_rules(*, quantized: bool) -> tuple[Rule, ...]:
+    """The rules that always pay."""
+    return _ALWAYS + (_FOR_THE_KPU if quantized else _FOR_FLOAT)
+
+
+def simplify(graph: Graph, *, quantized: bool) -> Graph:
+    """The same function, in the form that is cheapest on the KPU, or on the CPU if not `quantized`."""
+    rules = ordered_rules(quantized=quantized)
+    graph = rewrite(graph, rules)
+    if (sparse := drop_idle_channels(graph)) is not graph:
+        graph = rewrite(sparse, rules)
+    return rewrite(graph, [affines.line_to_affine]) if quantized else graph

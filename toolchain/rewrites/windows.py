@@ -1,0 +1,109 @@
+"""Rules for padding, pooling and resizing."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from kpuc.toolchain.ir.layer import Layer
+from kpuc.toolchain.ir.layers import Bilinear, Binary, Conv, Curve, KnownRange, Pool, Reduce
+from kpuc.toolchain.ir.moves import Concat, Nearest, Pad
+from kpuc.toolchain.ir.windows import Window
+from kpuc.toolchain.latency import BYTE_UPLOAD, REARRANGE
+from kpuc.toolchain.rewrites.patterns import is_pointwise, with_weights
+from kpuc.toolchain.rewrites.uses import Uses
+
+# A partial sum passes through 8 bits, which a small gain in time does not make up for.
+_LEAST_SAVING_US = 2000
+
+
+def fold_pad_into_window(layer: Layer, uses: Uses) -> Layer | None:
+    if not isinstance(layer, Conv | Pool) or not isinstance(pad := layer.x, Pad):
+        return None
+    if any(map(any, pad.pads[:2])):
+        return None
+    (top, bottom), (left, right) = np.add(layer.window.pads, pad.pads[2:]).tolist()
+    window = replace(layer.window, pads=((top, bottom), (left, right)))
+    if isinstance(layer, Conv):
+        return replace(layer, x=pad.x, window=window) if pad.value == 0 else None
+    if layer.kind == "max":
+        sees_the_map = window.dilations == (1, 1) and all(
+            max(window.pads[a]) < window.size[a] for a in (0, 1)
+        )
+        return replace(layer, x=pad.x, window=window) if sees_the_map and pad.value <= _least(pad.x) else None
+    if pad.value or (layer.kind == "mean" and layer.window.is_padded):
+        return None
+    channels, weight = layer.shape[1], 1 / math.prod(window.size) if layer.kind == "mean" else 1
+    weights = np.full((channels, 1, *window.size), weight, np.float32)
+    return Conv(x=pad.x, weights=weights, bias=np.zeros(channels, np.float32), window=window)
+
+
+def whole_map_pool_to_reduce(layer: Layer, uses: Uses) -> Layer | None:
+    if not isinstance(layer, Pool) or layer.shape[2:] != (1, 1) or layer.window.dilations != (1, 1):
+        return None
+    if all(layer.window.size[a] - layer.window.pads[a][0] >= layer.x.shape[2 + a] for a in (0, 1)):
+        return Reduce(x=layer.x, kind=layer.kind, axes=(2, 3))
+    return None
+
+
+def merge_reduces(layer: Layer, uses: Uses) -> Layer | None:
+    match layer:
+        case Reduce(x=Reduce() as inner) if inner.kind == layer.kind and uses[inner] == 1:
+            return replace(inner, axes=tuple(sorted({*inner.axes, *layer.axes})))
+    return None
+
+
+def chain_max_pools(layer: Layer, uses: Uses) -> Layer | None:
+    """The pools of a pyramid (5, 9, 13) then share their steps."""
+    if not isinstance(layer, Pool) or layer.kind != "max":
+        return None
+    radius = layer.window.size[0] // 2
+    if radius < 2 or layer.window != _same_padded(radius):
+        return None
+    result = layer.x
+    for _ in range(radius):
+        result = Pool(x=result, kind="max", window=_same_padded(1))
+    return result
+
+
+def narrow_before_upsampling(layer: Layer, uses: Uses) -> Layer | None:
+    """A 1×1 Conv that adds no channels goes first, so that less is resized."""
+    if not isinstance(layer, Conv) or not is_pointwise(layer) or not _is_own_upsampling(layer.x, uses):
+        return None
+    if layer.shape[1] > layer.x.shape[1]:
+        return None
+    return layer.x.with_inputs([layer.with_inputs(layer.x.inputs)])
+
+
+def split_conv_over_upsampling(layer: Layer, uses: Uses) -> Layer | None:
+    """A 1×1 Conv over an upsampled map and a skip becomes the sum of two, one of them before the resize."""
+    if not isinstance(layer, Conv) or not is_pointwise(layer) or not isinstance(joined := layer.x, Concat):
+        return None
+    if joined.axis != 1 or uses[joined] > 1:
+        return None
+    stop = 0
+    for index, part in enumerate(joined.parts):
+        start, stop = stop, stop + part.shape[1]
+        spared = part.size - layer.size
+        saving_us = REARRANGE.us(spared) + BYTE_UPLOAD.us(spared)
+        if _is_own_upsampling(part, uses) and spared >= layer.size and saving_us >= _LEAST_SAVING_US:
+            others = replace(joined, parts=joined.parts[:index] + joined.parts[index + 1 :])
+            upsampled = with_weights(layer, part, layer.weights[:, start:stop], np.zeros_like(layer.bias))
+            rest = with_weights(layer, others, np.delete(layer.weights, slice(start, stop), 1), layer.bias)
+            return Binary(op="add", a=upsampled, b=rest)
+    return None
+
+
+def _is_own_upsampling(x: Layer, uses: Uses) -> bool:
+    return isinstance(x, Nearest | Bilinear) and x.size > x.x.size and uses[x] == 1
+
+
+def _same_padded(radius: int) -> Window:
+    return Window(size=(2 * radius + 1, 2 * radius + 1), pads=((radius, radius), (radius, radius)))
+
+
+def _least(x: Layer) -> float:
+    """A bound that no element is below."""
+    if isinstance(x, Curve) and (bounds := x.function.clamp_bounds()):
+        return bounds[0]
+    return float(x.low.min()) if isinstance(x, KnownRange) else -math.inf
