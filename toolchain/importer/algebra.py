@@ -1,0 +1,108 @@
+"""Small combinations of primitives, with NumPy's rules for ranks and broadcasting."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from kpuc.toolchain.importer.limits import check_shape
+from kpuc.toolchain.ir.arrays import Array, Shape, shape_text
+from kpuc.toolchain.ir.expression import Expr, X
+from kpuc.toolchain.ir.layer import Layer, require_shape
+from kpuc.toolchain.ir.layers import Binary, BinaryOp, Constant, Curve
+from kpuc.toolchain.ir.moves import Concat, Gather, Transpose, reshape, slice_axis
+
+Operand = Layer | Array | float
+
+
+def as_layer(x: Operand) -> Layer:
+    return x if isinstance(x, Layer) else Constant(value=np.asarray(x, np.float32))
+
+
+def scalar_value(x: Layer) -> float | None:
+    """The value of a constant with one element."""
+    return float(x.value.item()) if isinstance(x, Constant) and x.size == 1 else None
+
+
+def shaped(x: Layer, dims: Shape) -> Layer:
+    """Reshapes, and a constant stays a Constant."""
+    if isinstance(x, Constant) and x.shape != dims:
+        return Constant(value=x.value.reshape(dims))
+    return reshape(x, dims)
+
+
+def with_rank(x: Layer, rank: int) -> Layer:
+    return shaped(x, (1,) * (rank - len(x.shape)) + x.shape)
+
+
+def transpose(x: Layer, order: Sequence[int]) -> Layer:
+    if list(order) == list(range(len(x.shape))):
+        return x
+    if isinstance(x, Constant):
+        return Constant(value=np.ascontiguousarray(x.value.transpose(order)))
+    return Transpose(x=x, order=tuple(order))
+
+
+def concat(parts: Sequence[Layer], axis: int) -> Layer:
+    return parts[0] if len(parts) == 1 else Concat(parts=tuple(parts), axis=axis)
+
+
+def gather(x: Layer, axis: int, indices: Array) -> Layer:
+    """Picks along an axis: by a Slice where the indices rise evenly."""
+    steps = np.diff(indices)
+    step = int(steps[0]) if len(steps) else 1
+    if len(indices) and step > 0 and np.all(steps == step):
+        return slice_axis(x, axis, range(int(indices[0]), int(indices[-1]) + 1, step))
+    return Gather(x=x, axis=axis, indices=indices.astype(np.int64))
+
+
+def expand(x: Layer, dims: Shape) -> Layer:
+    check_shape(dims)
+    if isinstance(x, Constant):
+        return Constant(value=np.broadcast_to(x.value, dims))
+    y = with_rank(x, len(dims))
+    for axis, length in enumerate(dims):
+        if y.shape[axis] != length:
+            require_shape(y.shape[axis] == 1, f"cannot expand {shape_text(x.shape)} to {shape_text(dims)}")
+            y = Gather(x=y, axis=axis, indices=np.zeros(length, np.int64))
+    return y
+
+
+def along(values: Array, axis: int, rank: int) -> Array:
+    """Shapes a vector to broadcast along one axis."""
+    return values.reshape([-1 if each == axis else 1 for each in range(rank)])
+
+
+def curve(x: Layer, function: Expr) -> Layer:
+    if isinstance(x, Constant):
+        return as_layer(function(np.asarray(x.value, np.float32)))
+    return x if function == X else Curve(x=x, function=function)
+
+
+def binary(op: BinaryOp, a: Operand, b: Operand) -> Layer:
+    first, second = as_layer(a), as_layer(b)
+    rank = max(len(first.shape), len(second.shape))
+    y = Binary(op=op, a=with_rank(first, rank), b=with_rank(second, rank))
+    if isinstance(y.a, Constant) and isinstance(y.b, Constant):
+        check_shape(y.shape)
+        return as_layer(y.compute(y.a.value, y.b.value))
+    return y
+
+
+def add(a: Operand, b: Operand) -> Layer:
+    return binary("add", a, b)
+
+
+def subtract(a: Operand, b: Operand) -> Layer:
+    return binary("sub", a, b)
+
+
+def multiply(a: Operand, b: Operand) -> Layer:
+    return binary("mul", a, b)
+
+
+def divide(a: Operand, b: Operand) -> Layer:
+    return binary("div", a, b)
+
+
+def scale(x: Layer, factor: float) -> Layer:
+    return x if factor == 1 else multiply(x, factor)

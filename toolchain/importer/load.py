@@ -1,0 +1,66 @@
+"""From an ONNX model to a Graph."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from kpuc.toolchain.errors import ModelError
+from kpuc.toolchain.importer import interface
+from kpuc.toolchain.importer.model_file import read_model
+from kpuc.toolchain.importer.problems import NodesRefused
+from kpuc.toolchain.importer.structure import needed_nodes, tensors_read, true_opset, with_functions_inlined
+from kpuc.toolchain.importer.walk import Walk
+from kpuc.toolchain.ir.arrays import Array, Shape
+from kpuc.toolchain.ir.graph import Graph
+from kpuc.toolchain.ir.layer import Layer
+from kpuc.toolchain.ir.layers import Constant
+
+
+def import_model(
+    source: Path | str | onnx.ModelProto,
+    *,
+    input_shapes: Mapping[str, Shape] | None = None,
+    outputs: Sequence[str] | None = None,
+    bindings: Mapping[str, Array] | None = None,
+) -> Graph:
+    """Reduces a model to float32 primitives with fixed shapes, or raises a UserError listing all problems.
+
+    `input_shapes` is keyed by input name, or by "" for the only input. `outputs` cuts the graph at these
+    tensors, and `bindings` turns inputs into constants.
+    """
+    in_memory = isinstance(source, onnx.ModelProto)
+    model = source if isinstance(source, onnx.ModelProto) else read_model(Path(source))
+    model = with_functions_inlined(model)
+    graph = model.graph
+    names = interface.output_names(graph, outputs or ())
+
+    walk = Walk(true_opset(model), names)
+    walk.add_initializers(graph)
+    for name, array in interface.bound_values(graph, bindings or {}).items():
+        walk.define(name, array, array.dtype)
+    declarations = {value.name: value for value in graph.input if not walk.has(value.name)}
+    nodes = needed_nodes(graph.node, names, lambda name: name in declarations or walk.has(name))
+    # Only a cut drops inputs: otherwise the board supplies all that the model declares.
+    needed = {*names, *(name for node in nodes for name in tensors_read(node))} if outputs else None
+    for layer in interface.free_inputs(list(declarations.values()), input_shapes or {}, needed):
+        dtype = interface.input_type(declarations[layer.name])
+        interface.require_numeric(layer.name, dtype)
+        walk.add_input(layer, dtype)
+
+    walk.run(nodes)
+    if walk.problems:
+        raise NodesRefused("the model" if in_memory else str(source), walk.problems, walk.cut())
+    return Graph(
+        inputs=tuple(walk.inputs), outputs=tuple(_output(walk, n) for n in names), output_names=names
+    )
+
+
+def _output(walk: Walk, name: str) -> Layer:
+    value = walk.find(name)
+    assert value is not None
+    interface.require_numeric(name, walk.dtypes[name])
+    if not value.size:
+        raise ModelError(f"output '{name}' has no elements", "Choose other outputs with --output.")
+    return value if isinstance(value, Layer) else Constant(value=value.astype(np.float32), tensor=name)

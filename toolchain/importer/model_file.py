@@ -1,0 +1,127 @@
+"""Reads an ONNX file and its external data, and says what a file is when it is something else."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from kpuc.toolchain.errors import ModelError
+from kpuc.toolchain.importer.limits import FILE_BYTES
+from kpuc.toolchain.importer.structure import all_nodes, subgraphs
+
+_COPY_AGAIN = "Download, copy or export the model again."
+_FROM_PYTORCH = "Load it in PyTorch and export it with torch.onnx.export."
+_GIVE_MODEL = "Give the model's .onnx file."
+
+# Where a signature stands, its bytes, what such a file is, and what to do with it.
+_OTHER_FILES = (
+    (0, b"version https://git-lfs", "a Git LFS pointer", "Fetch the model itself with `git lfs pull`."),
+    (4, b"TFL3", "a TFLite model", "Convert it: python -m tf2onnx.convert --tflite FILE --output model.onnx"),
+    (4, b"ORTM", "an onnxruntime (.ort) model", "Give the .onnx file that it was made from."),
+    (
+        0,
+        b"PK\x03\x04",
+        "a zip archive, as PyTorch checkpoints and Keras models are",
+        "Export the model with torch.onnx.export or tf2onnx, or unpack it if it holds an .onnx file.",
+    ),
+    (0, b"\x80\x02", "a Python pickle, as old PyTorch checkpoints are", _FROM_PYTORCH),
+    (0, b"\x80\x04", "a Python pickle", "Load it in its framework and export it to ONNX."),
+    (8, b'{"', "a safetensors file, which holds weights alone", _FROM_PYTORCH),
+    (0, b"\x89HDF", "an HDF5 file, as Keras models are", "Load it in Keras and convert it with tf2onnx."),
+    (0, b"\x1f\x8b", "a gzip archive", "Unpack it first."),
+    (0, b"LDMK", "a compiled kmodel", "Use `kpuc inspect` or `kpuc run` on it, or give the .onnx file."),
+    (
+        0,
+        b"\x03\0\0\0",
+        "a compiled kmodel",
+        "Use `kpuc inspect` or `kpuc run` on it, or give the .onnx file.",
+    ),
+    (0, b"\x89PNG", "a picture", _GIVE_MODEL),
+    (0, b"\xff\xd8\xff", "a picture", _GIVE_MODEL),
+    (0, b"\x93NUMPY", "a NumPy array", _GIVE_MODEL),
+)
+
+
+def read_model(path: Path) -> onnx.ModelProto:
+    try:
+        if path.is_dir():
+            raise ModelError(f"{path} is a folder", _GIVE_MODEL)
+        FILE_BYTES.check(path.stat().st_size, str(path))
+        with path.open("rb") as file:
+            data = file.read(FILE_BYTES.most)
+    except FileNotFoundError as error:
+        raise ModelError(f"{path} does not exist", "Check the model's path.") from error
+    except OSError as error:
+        raise ModelError(f"{path} cannot be read: {error.strerror}", "Check its permissions.") from error
+    model = _parse(path, data)
+    size_bytes = len(data)
+    for tensor in _stored_tensors(model):
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            size_bytes += _load_external_data(tensor, path, size_bytes)
+    return model
+
+
+def _parse(path: Path, data: bytes) -> onnx.ModelProto:
+    if not data:
+        raise ModelError(f"{path} is empty", _COPY_AGAIN)
+    try:
+        model = onnx.ModelProto.FromString(data)
+        if model.graph.output and (model.opset_import or model.ir_version < 3):
+            return model
+    except (DecodeError, UnicodeDecodeError):
+        pass
+    for start, signature, kind, remedy in _OTHER_FILES:
+        if data.startswith(signature, start):
+            raise ModelError(f"{path} is not an ONNX model: it is {kind}", remedy)
+    if data[:256].lstrip().lower().startswith((b"<!doctype", b"<html")):
+        raise ModelError(f"{path} is not an ONNX model: it is an HTML page", "Download the raw file instead.")
+    # Exporters write the IR version first, which is field 1 and a small number.
+    if data[0] == 0x08:
+        raise ModelError(f"{path} starts like an ONNX model, but is truncated or damaged", _COPY_AGAIN)
+    raise ModelError(f"{path} is not an ONNX model", "Export the model to ONNX, and give that file.")
+
+
+def _stored_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    graphs = [model.graph]
+    for node in all_nodes([*model.graph.node, *(node for f in model.functions for node in f.node)]):
+        graphs += subgraphs(node)
+        yield from (attribute.t for attribute in node.attribute if attribute.HasField("t"))
+    for graph in graphs:
+        yield from graph.initializer
+        for sparse in graph.sparse_initializer:
+            yield from (sparse.values, sparse.indices)
+
+
+def _load_external_data(tensor: onnx.TensorProto, model_path: Path, bytes_so_far: int) -> int:
+    """onnx's own loader refuses the links of download caches, and reads before it can be limited."""
+    fields = {entry.key: entry.value for entry in tensor.external_data}
+    location = Path(os.path.normpath(fields.get("location", "")))
+    numbers = [fields.get(key) or "0" for key in ("offset", "length")]
+    if location.anchor or location.parts[:1] in ((), ("..",)) or not all(map(str.isdecimal, numbers)):
+        raise ModelError(
+            f"{model_path} has no valid place in its own folder for the external data of '{tensor.name}' "
+            f"('{location}')",
+            "Save the model again, with its data file beside it or in one file.",
+        )
+    path = model_path.parent / location
+    if not path.is_file():
+        raise ModelError(
+            f"{model_path} keeps its weights in the external data file {location}, which is missing",
+            f"Copy {location} into the model's folder, or export the model as one file.",
+        )
+    offset, length = map(int, numbers)
+    available = path.stat().st_size - offset
+    if available < length or available < 0:
+        raise ModelError(f"the external data file {path} is truncated", "Download or copy it again.")
+    length = length if "length" in fields else available
+    FILE_BYTES.check(bytes_so_far + length, str(model_path))
+    try:
+        with path.open("rb") as file:
+            file.seek(offset)
+            tensor.raw_data = file.read(length)
+    except OSError as error:
+        raise ModelError(f"{path} cannot be read: {error.strerror}", "Check its permissions.") from error
+    tensor.data_location = onnx.TensorProto.DEFAULT
+    return length

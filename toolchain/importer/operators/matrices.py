@@ -1,0 +1,92 @@
+"""Products of matrices."""
+
+import math
+import string
+
+import numpy as np
+
+from kpuc.toolchain.importer.algebra import add, expand, scale, shaped, transpose
+from kpuc.toolchain.importer.node import OTHER_OPERATORS, OnnxNode
+from kpuc.toolchain.importer.operators.reduction import reduce
+from kpuc.toolchain.importer.problems import Unsupported
+from kpuc.toolchain.importer.registry import imports
+from kpuc.toolchain.ir.layer import Layer, require_shape
+from kpuc.toolchain.ir.layers import Constant, MatMul
+from kpuc.toolchain.ir.moves import reshape
+
+
+@imports("Gemm")
+def gemm(node: OnnxNode) -> Layer:
+    node.ignore("broadcast")  # Before opset 7 it allowed what is now always allowed.
+    a = transpose(node.input(0), (1, 0) if node.attribute("transA", 0) else (0, 1))
+    b = transpose(node.input(1), (1, 0) if node.attribute("transB", 0) else (0, 1))
+    alpha, beta = node.attribute("alpha", 1.0), node.attribute("beta", 1.0)
+    y = MatMul(a=a, b=scale(b, alpha)) if isinstance(b, Constant) else scale(MatMul(a=a, b=b), alpha)
+    return add(y, scale(node.input(2), beta)) if node.has_input(2) else y
+
+
+@imports("MatMul")
+def matmul(node: OnnxNode) -> Layer:
+    return matrix_product(*node.inputs())
+
+
+def matrix_product(a: Layer, b: Layer) -> Layer:
+    """As numpy.matmul: a vector counts as a row or a column, and the leading axes broadcast."""
+    rows, columns = a.shape[-2:-1], b.shape[1:][-1:]
+    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    a = a if rows else shaped(a, (1, *a.shape))
+    b = b if columns else shaped(b, (*b.shape, 1))
+    if math.prod(b.shape[:-2]) == 1:
+        b = shaped(b, b.shape[-2:])
+    else:
+        a, b = expand(a, batch + a.shape[-2:]), expand(b, batch + b.shape[-2:])
+    return reshape(MatMul(a=a, b=b), batch + rows + columns)
+
+
+@imports("Einsum", note="No index twice in one operand")
+def einsum(node: OnnxNode) -> Layer:
+    operands = node.inputs()
+    terms, result = _einsum_indices(node.needed("equation"), [len(x.shape) for x in operands])
+    y, indices = operands[0], terms[0]
+    for position in range(1, len(operands)):
+        kept = result + "".join(terms[position + 1 :])
+        y, indices = _contract(y, indices, operands[position], terms[position], kept)
+    return _arranged(y, indices, result)
+
+
+def _einsum_indices(equation: str, ranks: list[int]) -> tuple[list[str], str]:
+    """One character for each axis of each operand and of the result. Digits stand for the ellipsis."""
+    left, arrow, right = equation.replace(" ", "").partition("->")
+    terms, broadcast = [], ""
+    for term, rank in zip(left.split(","), ranks, strict=True):
+        hidden = string.digits[: max(0, rank - len(term.replace("...", "")))][::-1] if "..." in term else ""
+        broadcast = max(broadcast, hidden, key=len)
+        terms.append(term.replace("...", hidden))
+        require_shape(len(terms[-1]) == rank, f"'{term}' does not suit an operand of rank {rank}")
+        if len(set(terms[-1])) < rank:
+            raise Unsupported(f"'{term}' takes a diagonal, which is not supported", OTHER_OPERATORS)
+    once = "".join(sorted(index for index in left if index.isalpha() and left.count(index) == 1))
+    return terms, right.replace("...", broadcast) if arrow else broadcast + once
+
+
+def _contract(a: Layer, of_a: str, b: Layer, of_b: str, kept: str) -> tuple[Layer, str]:
+    batch = "".join(index for index in of_a if index in of_b and index in kept)
+    inner = "".join(index for index in of_a if index in of_b and index not in kept)
+    rows = "".join(index for index in of_a if index not in of_b and index in kept)
+    columns = "".join(index for index in of_b if index not in of_a and index in kept)
+    a, b = _arranged(a, of_a, batch + rows + inner), _arranged(b, of_b, batch + inner + columns)
+    row_dims, column_dims = a.shape[len(batch) : len(batch + rows)], b.shape[len(batch + inner) :]
+    depth = math.prod(a.shape[len(batch + rows) :])
+    y = matrix_product(
+        shaped(a, (*a.shape[: len(batch)], math.prod(row_dims), depth)),
+        shaped(b, (*b.shape[: len(batch)], depth, math.prod(column_dims))),
+    )
+    return reshape(y, y.shape[:-2] + row_dims + column_dims), batch + rows + columns
+
+
+def _arranged(x: Layer, indices: str, wanted: str) -> Layer:
+    """Sums over the indices that are not wanted, and puts the others in order."""
+    x = reduce(x, "sum", [axis for axis, index in enumerate(indices) if index not in wanted])
+    left = [index for index in indices if index in wanted]
+    x = shaped(x, tuple(x.shape[indices.index(index)] for index in left))
+    return transpose(x, [left.index(index) for index in wanted])

@@ -1,0 +1,112 @@
+"""Models that are already quantized. Their weights become floats, and their ranges are kept as known."""
+
+import numpy as np
+
+from kpuc.toolchain.importer import formulas
+from kpuc.toolchain.importer.algebra import add, along, binary, curve, divide, multiply, subtract
+from kpuc.toolchain.importer.node import OnnxNode, Value
+from kpuc.toolchain.importer.operators.convolution import NOTE, convolve
+from kpuc.toolchain.importer.operators.matrices import matrix_product
+from kpuc.toolchain.importer.problems import Refusal, Unsupported
+from kpuc.toolchain.importer.registry import imports
+from kpuc.toolchain.importer.tensors import FLOAT, Dtype, element_type
+from kpuc.toolchain.ir.arrays import Array, Floats, Shape
+from kpuc.toolchain.ir.layer import Layer
+from kpuc.toolchain.ir.layers import Binary, Constant, KnownRange
+
+_NOTE = "Keeps the range; kpuc rounds by itself"
+_SMALL_RANGES = {"int2": (-2, 1), "uint2": (0, 3), "int4": (-8, 7), "uint4": (0, 15)}
+
+
+@imports("QuantizeLinear", "com.microsoft.QuantizeLinear", note=_NOTE, any_type=True)
+def quantize_linear(node: OnnxNode) -> Value:
+    node.ignore("saturate", "precision")  # They concern 8-bit floats, and the type of the division.
+    stated = node.attribute("output_dtype", 0)
+    dtype = node.dtype(2) if node.has_input(2) else element_type(stated) if stated else np.dtype(np.uint8)
+    x = node.value(0)
+    if isinstance(x, Layer):
+        return quantized(node, x, 1, dtype)
+    scale, zero = _grid(node, 1, x.shape)
+    return np.asarray(np.clip(np.rint(node.floats(0) / scale) + zero, *_code_range(dtype))).astype(dtype)
+
+
+@imports("DequantizeLinear", "com.microsoft.DequantizeLinear", note=_NOTE, any_type=True)
+def dequantize_linear(node: OnnxNode) -> Layer:
+    node.ignore("output_dtype")  # Every float is float32.
+    node.result_type = FLOAT
+    return dequantized(node, 0)
+
+
+@imports("QLinearConv", note=NOTE, any_type=True)
+def quantized_conv(node: OnnxNode) -> Layer:
+    x, codes = dequantized(node, 0), node.floats(3)
+    scale, zero = _grid(node, 4, codes.shape, axis=0)
+    bias = node.floats(8) * node.floats(1).item() * scale.ravel() if node.has_input(8) else None
+    return quantized(node, convolve(node, x, (codes - zero) * scale, bias), 6, node.dtype(7))
+
+
+@imports("QLinearMatMul", any_type=True)
+def quantized_matmul(node: OnnxNode) -> Layer:
+    y = matrix_product(dequantized(node, 0, axis=-2), dequantized(node, 3, axis=-1))
+    return quantized(node, y, 6, node.dtype(7))
+
+
+@imports("com.microsoft.QLinearAdd", "com.microsoft.QLinearMul", any_type=True)
+def quantized_arithmetic(node: OnnxNode) -> Layer:
+    combine = add if node.proto.op_type == "QLinearAdd" else multiply
+    return quantized(node, combine(dequantized(node, 0), dequantized(node, 3)), 6, node.dtype(0))
+
+
+def quantized(node: OnnxNode, x: Layer, scale_index: int, dtype: Dtype) -> Layer:
+    """The codes of x. They are only rounded where the model shows them as numbers."""
+    node.result_type = dtype
+    scale, zero = _grid(node, scale_index, x.shape)
+    lowest, highest = _code_range(dtype)
+    low, high = (lowest - zero) * scale, (highest - zero) * scale
+    if highest - lowest == 255 and (low.size == 1 or low.shape[1:2] == (low.size,)):
+        x = KnownRange(x=x, low=low.ravel(), high=high.ravel())
+    else:
+        x = binary("min", binary("max", x, low), high)
+    steps = divide(x, scale)
+    if {"", "Cast"}.intersection(node.readers):
+        steps = curve(steps, formulas.ROUND_TO_EVEN)
+    return add(steps, zero)
+
+
+def dequantized(node: OnnxNode, index: int, axis: int = 1) -> Layer:
+    """The values of the codes in this input, whose scale and zero point are the next two inputs."""
+    codes = node.input(index)
+    scale, zero = _grid(node, index + 1, codes.shape, axis)
+    match codes:
+        case Binary(op="add", a=Binary(op="div", a=x, b=Constant(value=step)), b=Constant(value=shift)):
+            if np.all(step == scale) and np.all(shift == zero):
+                return x
+        case Constant():
+            return Constant(value=np.asarray((codes.value - zero) * scale, np.float32))
+    return multiply(subtract(codes, zero), scale)
+
+
+def _grid(node: OnnxNode, index: int, shape: Shape, axis: int = 1) -> tuple[Floats, Floats]:
+    """The scale in this input and the zero point in the next, shaped to broadcast."""
+    scale = node.floats(index)
+    zero = node.floats(index + 1) if node.has_input(index + 1) else np.zeros_like(scale)
+    if np.any(scale < 0) or (not node.is_constant and np.any(scale == 0)):
+        raise Refusal(f"the scale '{node.proto.input[index]}' is not positive")
+    axis, block = node.attribute("axis", axis), node.attribute("block_size", 0)
+
+    def spread(values: Array) -> Array:
+        if values.size == 1:
+            return values.reshape(())
+        if block:
+            return np.asarray(values.take(np.arange(shape[axis]) // block, axis))
+        return along(values, axis % len(shape), len(shape)) if values.ndim == 1 else values
+
+    return spread(scale), spread(zero)
+
+
+def _code_range(dtype: Dtype) -> tuple[int, int]:
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min, np.iinfo(dtype).max
+    if dtype.name not in _SMALL_RANGES:
+        raise Unsupported(f"it quantizes to {dtype}", "Give kpuc the float model: it quantizes by itself.")
+    return _SMALL_RANGES[dtype.name]

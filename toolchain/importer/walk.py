@@ -1,0 +1,198 @@
+"""Goes through a graph's nodes in order, making layers and collecting every problem on the way."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from kpuc.toolchain.importer import dispatch, limits
+from kpuc.toolchain.importer.node import OnnxNode, Value, node_name
+from kpuc.toolchain.importer.problems import NotConstant, Problem, Refusal, Unsupported
+from kpuc.toolchain.importer.structure import needed_nodes, tensors_read
+from kpuc.toolchain.importer.tensors import FLOAT, Dtype, is_float, to_array
+from kpuc.toolchain.ir.graph import upstream
+from kpuc.toolchain.ir.layer import Layer
+from kpuc.toolchain.ir.layers import Input
+
+_TRAIN_AGAIN = "Training diverged, or the export is broken. Export an earlier checkpoint, or train again."
+
+
+class Walk:
+    def __init__(self, opset: int, outputs: Sequence[str]) -> None:
+        self.inputs: list[Input] = []
+        self.values: dict[str, Value] = {}
+        self.dtypes: dict[str, Dtype] = {}
+        self.problems: list[Problem] = []
+        self._opset = opset
+        self._outputs = outputs
+        self._stored: dict[str, onnx.TensorProto | onnx.SparseTensorProto] = {}
+        self._readers: defaultdict[str, list[str]] = defaultdict(list, {name: [""] for name in outputs})
+        self._layers: set[Layer] = set()
+        self._constant_elements = 0
+        self._inputs_behind: dict[str, tuple[str, ...]] = {}
+        """For each run-time tensor, the model's inputs that it is computed from."""
+        self._first_unsound: dict[str, str] = {}
+        """For each constant with NaN or infinity, the tensor in which they first appeared."""
+        self._lost: set[str] = set()
+        """The tensors at or after a refused node."""
+        self._last_good: dict[str, None] = {}
+        self._cut_helps = True
+
+    def add_initializers(self, graph: onnx.GraphProto) -> None:
+        self._stored |= {tensor.name: tensor for tensor in graph.initializer}
+        self._stored |= {sparse.values.name: sparse for sparse in graph.sparse_initializer}
+
+    def add_input(self, layer: Input, dtype: Dtype) -> None:
+        self.inputs.append(layer)
+        self._layers.add(layer)
+        self._inputs_behind[layer.name] = (layer.name,)
+        self.define(layer.name, layer, dtype)
+
+    def define(self, name: str, value: Value, dtype: Dtype, sources: Iterable[str] = ()) -> None:
+        self.values[name], self.dtypes[name] = value, dtype
+        if not isinstance(value, Layer):
+            self._constant_elements += value.size
+            if is_float(dtype) and not np.isfinite(value).all():
+                earlier = (self._first_unsound[x] for x in sources if x in self._first_unsound)
+                self._first_unsound[name] = next(earlier, name)
+
+    def has(self, name: str) -> bool:
+        return name in self.values or name in self._stored or name in self._lost
+
+    def find(self, name: str) -> Value | None:
+        """None after a refused node. Initializers are decoded on their first use."""
+        if name not in self.values and name in self._stored:
+            array = to_array(self._stored[name])
+            self.define(name, array, array.dtype)
+        return self.values.get(name)
+
+    def run(self, nodes: Sequence[onnx.NodeProto]) -> None:
+        waiting = [self._announced(nodes)]
+        while waiting:
+            proto = next(waiting[-1], None)
+            if proto is None:
+                waiting.pop()
+            elif (branch := self._chosen_branch(proto)) is not None:
+                waiting.append(self._announced(branch))
+            else:
+                self._visit(proto)
+                limits.LAYERS.check(len(self._layers))
+                limits.CONSTANT_ELEMENTS.check(self._constant_elements)
+
+    def cut(self) -> list[str]:
+        """The outputs that would leave out every refused node; none if that does not help."""
+        names = [name for name in self._outputs if name not in self._lost] + list(self._last_good)
+        computed = [
+            n for n in names if isinstance(x := self.values.get(n), Layer) and not isinstance(x, Input)
+        ]
+        return list(dict.fromkeys(computed)) if self._cut_helps else []
+
+    def _announced(self, nodes: Sequence[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+        for proto in nodes:
+            for name in tensors_read(proto):
+                self._readers[name].append(proto.op_type)
+        return iter(nodes)
+
+    def _chosen_branch(self, proto: onnx.NodeProto) -> list[onnx.NodeProto] | None:
+        """The nodes that replace an If whose condition is constant."""
+        if dispatch.operator_name(proto) != "If" or len(proto.input) != 1:
+            return None
+        if not isinstance(condition := self.find(proto.input[0]), np.ndarray):
+            return None
+        chosen = "then_branch" if condition.any() else "else_branch"
+        branch = next((each.g for each in proto.attribute if each.name == chosen), onnx.GraphProto())
+        self.add_initializers(branch)
+        results = [value.name for value in branch.output]
+        if len(results) != len(proto.output):
+            raise Refusal(f"the {chosen} of node '{node_name(proto)}' has the wrong number of outputs")
+        nodes = needed_nodes(branch.node, results, self.has)
+        for result, name in zip(results, proto.output, strict=True):
+            nodes.append(helper.make_node("Identity", [result], [name], node_name(proto)))
+        return nodes
+
+    def _visit(self, proto: onnx.NodeProto) -> None:
+        problems_before = len(self.problems)
+        sources = [name for name in proto.input if name]
+        node = None
+        try:
+            values = [self.find(name) if name else None for name in proto.input]
+            self._check_constants(proto, sources)
+            if all(name in self.values for name in sources):
+                dtypes = [self.dtypes.get(name) for name in proto.input]
+                node = OnnxNode(proto, self._opset, values, dtypes, self._readers[proto.output[0]])
+                self._keep(node, dispatch.translate_node(node), sources)
+            elif dispatch.find_operator(proto) is None:
+                raise dispatch.unsupported(proto)
+        except Refusal as refusal:
+            self._record(proto, refusal)
+            for name, layer in (dispatch.stand_ins(node) if node else {}).items():
+                self._layers.add(layer)
+                self.define(name, layer, FLOAT)
+        if len(self.problems) > problems_before or not self._lost.isdisjoint(sources):
+            self._lost.update(proto.output)
+            if proto.op_type != "Shape":
+                self._last_good |= dict.fromkeys(n for n in tensors_read(proto) if n not in self._lost)
+
+    def _check_constants(self, proto: onnx.NodeProto, sources: Sequence[str]) -> None:
+        """Refuses NaN and infinity where they meet a run-time tensor."""
+        unsound = [name for name in sources if name in self._first_unsound]
+        if not unsound or all(isinstance(self.values.get(name), np.ndarray) for name in sources):
+            return
+        operator = dispatch.find_operator(proto)
+        for name in unsound:
+            has_nan = np.isnan(np.asarray(self.values[name])).any()
+            if has_nan or (operator and not operator.takes_infinity):
+                cause = f"tensor '{self._first_unsound[name]}' holds {'NaN' if has_nan else 'infinity'}"
+                self._record(proto, Refusal(cause, _TRAIN_AGAIN))
+
+    def _keep(self, node: OnnxNode, results: Sequence[Value], sources: Sequence[str]) -> None:
+        """Gives the new layers their origin, and the results their names."""
+        for name in node.proto.output[len(results) :]:
+            if self._readers.get(name):
+                raise Unsupported(
+                    f"its output '{name}' is not supported", "Export the model without using it."
+                )
+        named = [
+            (name, x) for name, x in zip(node.proto.output, results, strict=False) if self._readers.get(name)
+        ]
+        tensors = {x: name for name, x in reversed(named) if isinstance(x, Layer)}
+        origin = (node_name(node.proto),)
+        new: dict[Layer, Layer] = {}
+        for layer in list(upstream(tensors, known=self._layers)):
+            limits.check_shape(layer.shape)
+            rewired = layer.with_inputs([new.get(x, x) for x in layer.inputs])
+            new[layer] = replace(rewired, origin=origin, tensor=tensors.get(layer, ""))
+        self._layers.update(new.values())
+        behind = tuple(dict.fromkeys(x for name in sources for x in self._inputs_behind.get(name, ())))
+        for name, result in named:
+            if not isinstance(result, Layer):
+                self.define(name, result, result.dtype, sources)
+                continue
+            dtype = node.dtype(0) if node.result_type is None else node.result_type
+            # Nothing has to run for an empty tensor, and the runtimes would not cope with one.
+            self.define(
+                name, new.get(result, result) if result.size else np.zeros(result.shape, dtype), dtype
+            )
+            self._inputs_behind[name] = behind
+
+    def _record(self, proto: onnx.NodeProto, refusal: Refusal) -> None:
+        remedy = refusal.remedy
+        inputs = self._inputs_behind.get(refusal.tensor, ()) if isinstance(refusal, NotConstant) else ()
+        # Binding is no remedy if it leaves the board nothing to supply.
+        if inputs and len(inputs) < len(self.inputs):
+            flags = " ".join("--bind " + shlex.quote(f"{name}=FILE.npy") for name in inputs)
+            remedy = f"If it never changes, give its value with {flags}"
+        self._cut_helps &= isinstance(refusal, Unsupported)
+        self.problems.append(
+            Problem(
+                node=node_name(proto),
+                operator=dispatch.operator_name(proto),
+                cause=refusal.cause,
+                remedy=remedy,
+                inputs_to_bind=inputs,
+            )
+        )
