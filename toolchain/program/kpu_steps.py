@@ -67,6 +67,8 @@ class KpuConv(KpuLayer):
     """Co×Ci×k×k, or C×1×k×k where depthwise. k is 1 or 3."""
     bias: Floats
     curve: Expr = X
+    known_range: tuple[float, float] | None = None
+    """The range of the result's grid, where the model itself gives one."""
     channels: Ints
     """For each output channel, which channel of `tensor` it is, or UNUSED if nothing reads it."""
     computed: Region

@@ -1,0 +1,218 @@
+"""Lowers a graph layer by layer, each in the cheapest way that the target allows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from kpuc.toolchain import latency
+from kpuc.toolchain.chip import CHANNELS, KPU_LINES
+from kpuc.toolchain.ir.graph import Graph
+from kpuc.toolchain.ir.layer import Layer
+from kpuc.toolchain.ir.layers import Binary, ChannelAffine, Constant, Conv, Curve, Input, KnownRange, Pool
+from kpuc.toolchain.ir.moves import Move, Reshape
+from kpuc.toolchain.lowering.builder import Builder, Unavailable
+from kpuc.toolchain.lowering.fallback import cpu_reason, on_cpu
+from kpuc.toolchain.lowering.frames import Axis
+from kpuc.toolchain.lowering.fusing import can_fuse, labelled
+from kpuc.toolchain.lowering.maps import Map, planes_of
+from kpuc.toolchain.lowering.placement import with_consistent_views, with_input_layer
+from kpuc.toolchain.lowering.rules import Way, kpu_ways
+from kpuc.toolchain.lowering.stripes import in_stripes
+from kpuc.toolchain.lowering.uploads import require_size
+from kpuc.toolchain.lowering.values import Value
+from kpuc.toolchain.program.crossings import CodedInput
+from kpuc.toolchain.program.kpu_steps import Upload
+from kpuc.toolchain.program.program import CpuReason, Inexpressible, Program
+from kpuc.toolchain.statistics import ChannelRanges, Statistics
+from kpuc.toolchain.target import Target
+
+# Channels may share a grid if each spans at least this much of their common range.
+_ALIKE_SHARE = 0.7
+
+
+@dataclass(frozen=True)
+class Splitting:
+    """How finely large tensors are cut, in lines of KPU RAM. Finer cuts fit more models, and are slower."""
+
+    piece_lines: int
+    """By channels."""
+    stripe_lines: int
+    """By rows."""
+
+
+SPLITTINGS = (
+    Splitting(KPU_LINES // 4, 8 * KPU_LINES),
+    Splitting(KPU_LINES // 16, 8 * KPU_LINES),
+    Splitting(KPU_LINES // 8, KPU_LINES // 2),
+    Splitting(KPU_LINES // 16, KPU_LINES // 4),
+    Splitting(KPU_LINES // 32, KPU_LINES // 10),
+)
+
+
+def lower(
+    graph: Graph,
+    statistics: Statistics,
+    target: Target,
+    *,
+    coded_inputs: Sequence[bool],
+    splitting: Splitting = SPLITTINGS[0],
+) -> Program:
+    """Raises Inexpressible if the target's format cannot run the graph."""
+    if target.quantized:
+        graph = in_stripes(graph, splitting.stripe_lines)
+    if target.version == 3 and len(graph.inputs) != 1:
+        raise Inexpressible(_named(graph.inputs[-1]), 3, "it takes only one input")
+    lowering = _Lowering(graph, statistics, Builder(target, splitting.piece_lines))
+    return with_consistent_views(with_input_layer(lowering.program(coded_inputs)))
+
+
+class _Lowering:
+    def __init__(self, graph: Graph, statistics: Statistics, b: Builder) -> None:
+        self.graph, self.b = graph, b
+        self.values: dict[Layer, Value] = {}
+        self.reasons: dict[str, CpuReason] = {}
+        self.alike = {layer.tensor for layer, ranges in statistics.items() if _are_alike(ranges)} - {""}
+        self.kpu_bound = _kpu_bound(graph) if b.target.quantized else set()
+
+    def program(self, coded_inputs: Sequence[bool]) -> Program:
+        inputs = tuple(
+            CodedInput(name=x.name, dims=x.dims, tensor=x.tensor) if coded else x
+            for x, coded in zip(self.graph.inputs, coded_inputs, strict=True)
+        )
+        for old, new in zip(self.graph.inputs, inputs, strict=True):
+            self._keep(old, self._input(old, new))
+        for layer in self.graph.layers[len(inputs) :]:
+            self.b.origin = layer.origin or self.b.origin
+            self._keep(layer, self._lowered(layer, [self.values[x] for x in layer.inputs]))
+        return Program(
+            inputs=inputs,
+            outputs=tuple(self.values[x].as_floats(self.b) for x in self.graph.outputs),
+            output_names=self.graph.output_names,
+            target=self.b.target,
+            cpu_reasons=self.reasons,
+        )
+
+    def _keep(self, layer: Layer, value: Value) -> None:
+        self.b.keep(value.roots)
+        self.values[layer] = value.shared() if self.graph.uses[layer] > 1 else value
+
+    def _input(self, old: Input, x: Input) -> Value:
+        self.b.origin = (x.name,)
+        if not isinstance(x, CodedInput):
+            return Value(x.shape, x, coded=False)
+        v3 = self.b.target.version == 3
+        rows, columns = map(Axis.holding, x.shape[2:])
+        try:
+            require_size(rows, columns)
+            if problem := CHANNELS.violation(x.shape[1]):
+                raise Unavailable(f"it has {problem}")
+        except Unavailable as obstacle:
+            if v3:
+                raise Inexpressible(
+                    _named(x), 3, f"the input goes straight to the KPU, and {obstacle}"
+                ) from None
+            return Value(x.shape, x)
+        if not v3 and old not in self.kpu_bound:
+            return Value(x.shape, x)
+        placed = self.b.shared(Upload(x=x, dims=x.shape[1:], origin=self.b.origin))
+        return Value(x.shape, Map(planes_of(placed), rows, columns))
+
+    def _lowered(self, layer: Layer, operands: list[Value]) -> Value:
+        if isinstance(layer, Constant):
+            return Value(layer.shape, layer, coded=False)
+        if isinstance(layer, Reshape):
+            return operands[0].reshaped(layer.shape)
+        by_cpu = partial(on_cpu, self.b, layer, operands, prefer_codes=self._prefers_codes(layer, operands))
+        if not self.b.target.quantized:
+            return by_cpu()
+        options, obstacle = self._kpu_options(layer, operands)
+        if options and self._is_plainly_best(layer, operands, options[0][1]):
+            return options[0][1]
+        try:
+            value = by_cpu()
+            cost = self._cost(layer, value)
+        except Inexpressible:
+            if not options:
+                raise
+            return options[0][1]
+        if options and options[0][0] <= cost:
+            return options[0][1]
+        reason = cpu_reason(layer, None if options else obstacle)
+        self.reasons |= dict.fromkeys(layer.origin, reason)
+        return value
+
+    def _kpu_options(self, layer: Layer, operands: list[Value]) -> tuple[list[tuple[float, Value]], str]:
+        """The ways that apply, cheapest first, and why another did not."""
+        if not (isinstance(layer, Conv | Pool) or layer in self.kpu_bound or all(x.map for x in operands)):
+            return [], ""
+        ways = kpu_ways(self.b, layer, operands)
+        options, obstacle = [], ""
+        for way in ways:
+            try:
+                value = self._value(layer, way)
+                options.append((self._cost(layer, value), value))
+            except (Unavailable, Inexpressible) as error:
+                obstacle = obstacle or (error.reason if isinstance(error, Inexpressible) else str(error))
+        return sorted(options, key=lambda option: option[0]), obstacle
+
+    def _value(self, layer: Layer, way: Way) -> Value:
+        result = way()
+        if isinstance(result, Value):
+            return result
+        return Value(layer.shape, result if isinstance(layer, Move) else labelled(result, layer))
+
+    def _cost(self, layer: Layer, value: Value) -> float:
+        """With the crossing that the layer's readers will need."""
+        if self.graph.uses[layer] > 1:
+            value = value.shared()
+        value = Value(value.shape, value.home, value.coded)  # Only to price the forms, not to keep them.
+        try:
+            if layer not in self.kpu_bound:
+                return self.b.cost([value.as_floats(self.b)])
+            if value.map is None and not isinstance(layer, Conv):
+                return self.b.cost(value.as_map(self.b).tensors)
+        except (Unavailable, Inexpressible):
+            pass  # The reader may find another way.
+        return self.b.cost(value.roots)
+
+    def _is_plainly_best(self, layer: Layer, operands: list[Value], value: Value) -> bool:
+        match layer:
+            case Conv():
+                least_cpu_us = latency.MULTIPLY_ADD.us(layer.size * layer.weights[0].size)
+                return self._cost(layer, value) <= least_cpu_us
+            case Curve():
+                return operands[0].map is not None and can_fuse(operands[0].map, layer.function)
+            case KnownRange():
+                return operands[0].map is not None
+        return isinstance(layer, Move) and self.b.cost(value.roots) == 0
+
+    def _prefers_codes(self, layer: Layer, operands: list[Value]) -> bool:
+        """Codes are a quarter of the size, but whatever a move mixes must then share a grid."""
+        if layer in self.kpu_bound:
+            return not isinstance(layer, Curve) or operands[0].coded
+        if len(operands) > 1 or not operands[0].coded:
+            return False
+        source = layer.inputs[0]
+        while isinstance(source, Reshape):
+            source = source.x
+        return source.tensor in self.alike or (isinstance(layer, Move) and operands[0].map is None)
+
+
+def _kpu_bound(graph: Graph) -> set[Layer]:
+    """The layers whose values go on to a convolution or a pool, with nothing between that needs the CPU."""
+    bound: set[Layer] = set()
+    for layer in reversed(graph.layers):
+        passes_on = isinstance(layer, Move | Curve | ChannelAffine | KnownRange) or (
+            isinstance(layer, Binary) and layer.op in ("add", "sub") and layer.a.shape == layer.b.shape
+        )
+        if (isinstance(layer, Conv | Pool) and layer.shape[0] == 1) or (passes_on and layer in bound):
+            bound.update(layer.inputs)
+    return bound
+
+
+def _are_alike(ranges: ChannelRanges) -> bool:
+    return bool((ranges.high - ranges.low).min() >= _ALIKE_SHARE * (ranges.high.max() - ranges.low.min()))
+
+
+def _named(x: Input) -> Input:
+    return replace(x, origin=(x.name,))

@@ -1,0 +1,131 @@
+"""The ways in which the KPU can do each of the IR's primitives. A way that does not apply is Unavailable."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from kpuc.toolchain.chip import ROWS, ceil_div
+from kpuc.toolchain.ir.expression import Expr, X, apply
+from kpuc.toolchain.ir.layer import Layer
+from kpuc.toolchain.ir.layers import Binary, ChannelAffine, Conv, Curve, KnownRange, Pool, Reduce
+from kpuc.toolchain.ir.moves import Concat, Move, Nearest, Pad, Slice
+from kpuc.toolchain.ir.windows import Window
+from kpuc.toolchain.lowering.builder import Builder, Unavailable
+from kpuc.toolchain.lowering.convolutions import convolved
+from kpuc.toolchain.lowering.fusing import curved
+from kpuc.toolchain.lowering.linear import scaled, summed
+from kpuc.toolchain.lowering.maps import Map
+from kpuc.toolchain.lowering.pooling import HALVING, box_filtered, pool
+from kpuc.toolchain.lowering.reframing import compact, joined, joined_rows, zero_padded
+from kpuc.toolchain.lowering.regrouping import regrouped
+from kpuc.toolchain.lowering.uploads import upload_rows
+from kpuc.toolchain.lowering.values import Value, map_shape
+from kpuc.toolchain.lowering.vectors import packed_dense
+
+Way = Callable[[], Map | Value]
+
+# A kernel over a whole map needs a shifted copy for every two rows and columns past the third.
+_MOST_WHOLE_MAP_SIDE = 7
+
+
+def kpu_ways(b: Builder, layer: Layer, operands: Sequence[Value]) -> list[Way]:
+    x = operands[0]
+    match layer:
+        case Conv():
+            return _conv_ways(b, layer, x)
+        case Pool():
+            return [lambda: pool(b, x.as_map(b), layer.kind, layer.window)]
+        case Curve() | KnownRange():
+            return [lambda: curved(b, x.map or x.as_map(b), *curve_of(layer))]
+        case ChannelAffine():
+            return [lambda: scaled(b, _by_channel(b, x), layer.scale, layer.offset)]
+        case Binary(op="add" | "sub") if layer.a.shape == layer.b.shape:
+            return [partial(_sum, b, operands, 1 if layer.op == "add" else -1)]
+        case Reduce() if len(layer.shape) in (3, 4) and layer.size == layer.x.shape[1] > 0:
+            return _whole_map_ways(b, layer, x)
+        case Pad(value=0.0, pads=((0, 0), (0, 0), rows, columns)):
+            return [lambda: zero_padded(b, x.as_map(b), (rows, columns))]
+        case Pad() | Nearest():
+            return []
+        case Concat(axis=2, shape=(_, _, _, _)):
+            return [lambda: joined_rows(b, [part.as_map(b) for part in operands])]
+        case Slice(x=Layer(shape=(1, _, height, _))) if height > ROWS.most:
+            return [partial(_stripe, b, layer, x)]
+        case Move():
+            return [lambda: regrouped(b, layer, _like_sized(b, operands))]
+    return []
+
+
+def curve_of(layer: Curve | KnownRange) -> tuple[Expr, tuple[float, float] | None]:
+    if isinstance(layer, Curve):
+        return layer.function, None
+    if np.ptp(layer.low) or np.ptp(layer.high):
+        raise Unavailable("it clamps each channel to a range of its own")
+    low, high = float(layer.low.flat[0]), float(layer.high.flat[0])
+    return apply("min", apply("max", X, low), high), (low, high)
+
+
+def _conv_ways(b: Builder, conv: Conv, x: Value) -> list[Way]:
+    ways: list[Way] = [lambda: convolved(b, x.as_map(b), conv.weights, conv.bias, conv.window)]
+    if conv.size != len(conv.bias) or conv.weights.size != conv.size * conv.x.size or conv.window.is_padded:
+        return ways
+    # A dense layer: every output is a weighted sum of all the inputs, whatever their shape.
+    matrix = conv.weights.reshape(conv.size, -1)
+    if max(conv.window.size) > _MOST_WHOLE_MAP_SIDE:
+        ways = []
+    if (home := x.map) and home.shape != conv.x.shape[1:] and max(home.shape[1:]) <= _MOST_WHOLE_MAP_SIDE:
+        kernels = matrix.reshape(conv.size, *home.shape)
+        ways.append(lambda: convolved(b, home, kernels, conv.bias, Window(size=home.shape[1:])))
+    return [*ways, lambda: packed_dense(b, x.as_codes(b), matrix, conv.bias)]
+
+
+def _by_channel(b: Builder, x: Value) -> Map:
+    return x.map if x.map and x.shape[:2] == (1, len(x.map.planes)) else x.as_map(b)
+
+
+def _like_sized(b: Builder, operands: Sequence[Value]) -> list[Map]:
+    if len({x.map.shape[1:] if x.map else None for x in operands}) == 1:
+        return [x.map or x.as_map(b) for x in operands]
+    return [x.as_map(b) for x in operands]
+
+
+def _sum(b: Builder, operands: Sequence[Value], sign: int) -> Map:
+    shape = next((x.map.shape for x in operands if x.map), None) or map_shape(operands[0].shape)
+    both = joined(b, [x.as_map(b, shape) for x in operands])
+    factors = np.tile(np.array([1, sign], np.float32), (shape[0], 1))
+    return summed(b, both, factors, np.zeros(shape[0], np.float32))
+
+
+def _stripe(b: Builder, layer: Slice, x: Value) -> Map:
+    _, channels, rows, columns = layer.ranges
+    if (channels, columns) != (range(x.shape[1]), range(x.shape[3])) or rows.step != 1:
+        raise Unavailable(f"its map has {ROWS.violation(x.shape[2])}")
+    return upload_rows(b, x.as_codes(b), rows)
+
+
+def _whole_map_ways(b: Builder, reduce: Reduce, x: Value) -> list[Way]:
+    """Shrink the map on the KPU, some of the way or all of it, so that less has to cross."""
+    if x.map is None or reduce.kind == "min" or x.shape[:2] != (1, len(x.map.planes)):
+        return []
+    halvings = (max(x.map.shape[1:]) - 1).bit_length()
+    return [partial(_shrunk, b, reduce, x.map, count) for count in range(halvings + 1)]
+
+
+def _shrunk(b: Builder, reduce: Reduce, x: Map, halvings: int) -> Map | Value:
+    def reduced(x: Map, window: Window) -> Map:
+        if reduce.kind == "max":
+            return pool(b, x, "max", window)
+        kept = np.prod(window.counts(*x.shape[1:])) / np.prod(x.shape[1:])
+        return box_filtered(b, x, window, kept if reduce.kind == "mean" else 1.0)
+
+    for _ in range(halvings):
+        rows, columns = ((0, 2 * ceil_div(length, 2) - length) for length in x.shape[1:])
+        x = compact(b, reduced(x, replace(HALVING, pads=(rows, columns))))
+    if max(x.shape[1:]) <= 3:
+        return x if x.shape[1:] == (1, 1) else reduced(x, Window(size=x.shape[1:]))
+    if not halvings:
+        raise Unavailable("the KPU averages at most 3x3 cells at a time")
+    floats = Value((1, *x.shape), x).as_floats(b)
+    return Value(reduce.shape, b.on_cpu(replace(reduce, x=floats, axes=(2, 3)), coded=False), coded=False)

@@ -1,0 +1,106 @@
+"""A tensor of the model in the three forms that steps can take it, each made at most once."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+from kpuc.toolchain.ir.arrays import Shape, shape_text
+from kpuc.toolchain.ir.layer import Layer
+from kpuc.toolchain.ir.layers import Constant
+from kpuc.toolchain.ir.moves import reshape
+from kpuc.toolchain.lowering.builder import Builder, Unavailable
+from kpuc.toolchain.lowering.downloads import download
+from kpuc.toolchain.lowering.maps import Map
+from kpuc.toolchain.lowering.reframing import compact_on_kpu
+from kpuc.toolchain.lowering.uploads import upload
+from kpuc.toolchain.program.crossings import Dequantize, Quantize
+
+# v4 needs a node for each grid, which short runs do not repay.
+_LEAST_QUANTIZE_RUN = 16
+
+
+@dataclass
+class _Forms:
+    codes: Layer | None = None
+    floats: Layer | None = None
+    uploads: dict[Shape, Map] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Value:
+    shape: Shape
+    home: Map | Layer
+    """What made it, with the same elements in the same order but perhaps another shape."""
+    coded: bool = True
+    _forms: _Forms = field(default_factory=_Forms)
+
+    @property
+    def map(self) -> Map | None:
+        return self.home if isinstance(self.home, Map) else None
+
+    @property
+    def roots(self) -> list[Layer]:
+        return list(self.home.tensors) if isinstance(self.home, Map) else [self.home]
+
+    def reshaped(self, shape: Shape) -> Value:
+        return replace(self, shape=shape)
+
+    def shared(self) -> Value:
+        return replace(self, home=replace(self.home, exclusive=False)) if isinstance(self.home, Map) else self
+
+    def as_codes(self, b: Builder) -> Layer:
+        return reshape(self._codes(b), self.shape)
+
+    def as_floats(self, b: Builder) -> Layer:
+        if not self.coded and isinstance(self.home, Layer):
+            return reshape(self.home, self.shape)
+        if self._forms.floats is None:
+            codes = self._codes(b)
+            self._forms.floats = Dequantize(x=codes, runs=_channels(codes), origin=_origin(b, codes))
+        return reshape(self._forms.floats, self.shape)
+
+    def as_map(self, b: Builder, shape: Shape | None = None) -> Map:
+        """With the given C×H×W, or else the one that the tensor's shape suggests."""
+        shape = shape or map_shape(self.shape)
+        if self.map is not None and self.map.shape == shape:
+            return self.map
+        if shape not in self._forms.uploads:
+            self._forms.uploads[shape] = upload(b, reshape(self._codes(b), (1, *shape)))
+        return self._forms.uploads[shape]
+
+    def _codes(self, b: Builder) -> Layer:
+        if self._forms.codes is None:
+            self._forms.codes = self._make_codes(b)
+        return self._forms.codes
+
+    def _make_codes(self, b: Builder) -> Layer:
+        home = self.home
+        if isinstance(home, Constant):
+            raise Unavailable("one of its operands is a constant")
+        if isinstance(home, Layer):
+            if self.coded:
+                return home
+            runs = _channels(floats := reshape(home, self.shape))
+            by_channel = b.target.version == 4 and floats.size >= runs * _LEAST_QUANTIZE_RUN
+            return Quantize(x=floats, runs=runs if by_channel else 1, origin=_origin(b, home))
+        ways = [lambda: download(b, home)]
+        if not home.is_compact:
+            ways.append(lambda: download(b, compact_on_kpu(b, home)))
+        return b.cheapest(ways, lambda codes: [codes])
+
+
+def map_shape(shape: Shape) -> Shape:
+    """C×H×W for a tensor of 1×C, 1×C×W or 1×C×H×W."""
+    if not 2 <= len(shape) <= 4 or shape[0] != 1 or 0 in shape:
+        raise Unavailable(f"a tensor of {shape_text(shape)} is not one map")
+    return shape[1], *(1, 1, *shape[2:])[-2:]
+
+
+def _channels(x: Layer) -> int:
+    return x.shape[1] if len(x.shape) > 1 and x.shape[0] == 1 else 1
+
+
+def _origin(b: Builder, source: Layer) -> tuple[str, ...]:
+    while not source.origin and len(source.inputs) == 1:
+        source = source.inputs[0]
+    return source.origin or b.origin
