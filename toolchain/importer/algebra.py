@@ -1,5 +1,6 @@
 """Small combinations of primitives, with NumPy's rules for ranks and broadcasting."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,7 +9,7 @@ from kpuc.toolchain.importer.limits import check_shape
 from kpuc.toolchain.ir.arrays import Array, Shape, shape_text
 from kpuc.toolchain.ir.expression import Expr, X
 from kpuc.toolchain.ir.layer import Layer, require_shape
-from kpuc.toolchain.ir.layers import Binary, BinaryOp, Constant, Curve
+from kpuc.toolchain.ir.layers import Binary, BinaryOp, Constant, Curve, MatMul
 from kpuc.toolchain.ir.moves import Concat, Gather, Transpose, reshape, slice_axis
 
 Operand = Layer | Array | float
@@ -106,3 +107,16 @@ def divide(a: Operand, b: Operand) -> Layer:
 
 def scale(x: Layer, factor: float) -> Layer:
     return x if factor == 1 else multiply(x, factor)
+
+
+def matrix_product(a: Layer, b: Layer) -> Layer:
+    """As numpy.matmul: a vector counts as a row or a column, and the leading axes broadcast."""
+    rows, columns = a.shape[-2:-1], b.shape[1:][-1:]
+    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    a = a if rows else shaped(a, (1, *a.shape))
+    b = b if columns else shaped(b, (*b.shape, 1))
+    if math.prod(b.shape[:-2]) == 1:
+        b = shaped(b, b.shape[-2:])
+    else:
+        a, b = expand(a, batch + a.shape[-2:]), expand(b, batch + b.shape[-2:])
+    return reshape(MatMul(a=a, b=b), batch + rows + columns)

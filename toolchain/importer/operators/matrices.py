@@ -3,9 +3,7 @@
 import math
 import string
 
-import numpy as np
-
-from kpuc.toolchain.importer.algebra import add, expand, scale, shaped, transpose
+from kpuc.toolchain.importer.algebra import add, matrix_product, scale, shaped, transpose
 from kpuc.toolchain.importer.node import OTHER_OPERATORS, OnnxNode
 from kpuc.toolchain.importer.operators.reduction import reduce
 from kpuc.toolchain.importer.problems import Unsupported
@@ -28,19 +26,6 @@ def gemm(node: OnnxNode) -> Layer:
 @imports("MatMul")
 def matmul(node: OnnxNode) -> Layer:
     return matrix_product(*node.inputs())
-
-
-def matrix_product(a: Layer, b: Layer) -> Layer:
-    """As numpy.matmul: a vector counts as a row or a column, and the leading axes broadcast."""
-    rows, columns = a.shape[-2:-1], b.shape[1:][-1:]
-    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    a = a if rows else shaped(a, (1, *a.shape))
-    b = b if columns else shaped(b, (*b.shape, 1))
-    if math.prod(b.shape[:-2]) == 1:
-        b = shaped(b, b.shape[-2:])
-    else:
-        a, b = expand(a, batch + a.shape[-2:]), expand(b, batch + b.shape[-2:])
-    return reshape(MatMul(a=a, b=b), batch + rows + columns)
 
 
 @imports("Einsum", note="No index twice in one operand")

@@ -3,10 +3,18 @@
 import numpy as np
 
 from kpuc.toolchain.importer import formulas
-from kpuc.toolchain.importer.algebra import add, along, binary, curve, divide, multiply, subtract
+from kpuc.toolchain.importer.algebra import (
+    add,
+    along,
+    binary,
+    curve,
+    divide,
+    matrix_product,
+    multiply,
+    subtract,
+)
 from kpuc.toolchain.importer.node import OnnxNode, Value
 from kpuc.toolchain.importer.operators.convolution import NOTE, convolve
-from kpuc.toolchain.importer.operators.matrices import matrix_product
 from kpuc.toolchain.importer.problems import Refusal, Unsupported
 from kpuc.toolchain.importer.registry import imports
 from kpuc.toolchain.importer.tensors import FLOAT, Dtype, element_type
