@@ -1,0 +1,118 @@
+"""A KpuConv's arithmetic on many samples, for the cells that matter only."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from kpuc.toolchain.chip import PoolType
+from kpuc.toolchain.ir.arrays import Array, Floats, Ints
+from kpuc.toolchain.program.kpu_steps import JUNK, KpuConv, Region, kpu_pool
+
+_CACHED_ELEMENTS = 1 << 17
+_MATRIX_COLUMNS = 256
+
+
+def taps(step: KpuConv, maps: Array, fill: float) -> list[Array]:
+    """What each tap of the kernel sees from the computed cells, row by row."""
+    rows, columns = step.computed.rows, step.computed.columns
+    if step.kernel == 1:
+        return [step.computed.of(maps)]
+    padded = np.full((*maps.shape[:-2], maps.shape[-2] + 2, maps.shape[-1] + 2), fill, maps.dtype)
+    padded[..., 1:-1, 1:-1] = maps
+    return [Region(_moved(rows, y), _moved(columns, x)).of(padded) for y in range(3) for x in range(3)]
+
+
+def patches(step: KpuConv, maps: Array, fill: int, cells: Ints) -> Array:
+    """The inputs of some computed cells, given as samples × cells, as channels × taps × samples × cells."""
+    samples, channels, height, width = maps.shape
+    down, across = np.divmod(cells, len(step.computed.columns))
+    rows, columns = np.asarray(step.computed.rows)[down], np.asarray(step.computed.columns)[across]
+    moves = np.indices((step.kernel,) * 2).reshape(2, -1, 1, 1) - step.kernel // 2
+    rows, columns = rows + moves[0], columns + moves[1]
+    inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
+    places = np.where(inside, rows * width + columns, 0)
+    found = np.empty((channels, *places.shape), maps.dtype)
+    for sample in range(samples):
+        found[:, :, sample] = maps[sample].reshape(channels, -1).take(places[:, sample], axis=1)
+    found[:, ~inside] = fill
+    return found
+
+
+def run_convolution(
+    step: KpuConv, maps: Array, zero: int, weights: Floats, finish: Callable[[Floats, slice], Array]
+) -> Array:
+    """The layer's whole result, of the type of `maps`, with `zero` as their value for nothing.
+
+    `finish` turns the sums of a slice of the samples, as samples × channels × computed cells, into values
+    before pooling. It may overwrite them.
+    """
+    cells = len(step.computed.rows) * len(step.computed.columns)
+    used = np.flatnonzero(weights.any(axis=(0, 2, 3)))
+    selects = not step.depthwise and len(used) < weights.shape[1]
+    weights = np.ascontiguousarray(weights[:, used] if selects else weights, np.float32)
+    chunk = max(1, _CACHED_ELEMENTS // step.x.size, 0 if step.depthwise else _MATRIX_COLUMNS // cells)
+    result = np.empty((len(maps), *step.shape), maps.dtype)
+    for start in range(0, len(maps), chunk):
+        part = slice(start, start + chunk)
+        x = maps[part, used] if selects else maps[part]
+        sums = (_depthwise_sums if step.depthwise else _dense_sums)(step, x, zero, weights)
+        _pool_into(result[part], step, finish(sums, part).astype(maps.dtype, copy=False))
+    return result
+
+
+def _dense_sums(step: KpuConv, maps: Array, zero: int, weights: Floats) -> Floats:
+    seen = taps(step, maps, zero)
+    samples, channels, rows, columns = seen[0].shape
+    unfolded = np.empty((channels, len(seen), samples, rows, columns), np.float32)
+    for index, tap in enumerate(seen):
+        unfolded[:, index] = tap.swapaxes(0, 1)
+    if zero:
+        unfolded -= zero
+    sums = weights.reshape(len(weights), -1) @ unfolded.reshape(-1, samples * rows * columns)
+    return sums.reshape(len(weights), samples, -1).swapaxes(0, 1)
+
+
+def _depthwise_sums(step: KpuConv, maps: Array, zero: int, weights: Floats) -> Floats:
+    """Each channel's padded maps lie end to end, so that a tap is one long stretch of memory."""
+    samples, channels, height, width = maps.shape
+    pitch, margin = width + 1, width + 2
+    length = samples * (height + 1) * pitch
+    offsets = (
+        [margin + (y * pitch + x) for y in (-1, 0, 1) for x in (-1, 0, 1)] if step.kernel == 3 else [margin]
+    )
+    sums = np.empty((channels, samples, len(step.computed.rows), len(step.computed.columns)), np.float32)
+    block = min(channels, max(1, _CACHED_ELEMENTS // (len(offsets) * length)))
+    padded = np.zeros((block, length + 2 * margin), np.float32)
+    inner = padded[:, margin:-margin].reshape(block, samples, height + 1, pitch)[..., :height, :width]
+    unfolded = np.empty((block, len(offsets), length), np.float32)
+    for first in range(0, channels, block):
+        count = min(block, channels - first)
+        part = slice(first, first + count)
+        np.subtract(maps[:, part].swapaxes(0, 1), np.float32(zero), out=inner[:count])
+        for index, offset in enumerate(offsets):
+            unfolded[:, index] = padded[:, offset : offset + length]
+        whole = weights[part].reshape(count, 1, -1) @ unfolded[:count]
+        sums[part] = step.computed.of(whole.reshape(count, samples, height + 1, pitch))
+    return sums.reshape(channels, samples, -1).swapaxes(0, 1)
+
+
+def _pool_into(result: Array, step: KpuConv, values: Array) -> None:
+    values = values.reshape(*values.shape[:2], len(step.computed.rows), len(step.computed.columns))
+    valid = step.valid.of(result)
+    if valid.size < result.size:
+        result[...] = 0 if result.dtype == np.uint8 else JUNK
+    picks = step.pool == PoolType.NONE or step.pool.name.startswith("PICK")
+    if picks and valid.shape == values.shape:
+        valid[...] = values
+        return
+    maps = np.zeros((*values.shape[:2], *step.x.shape[1:]), np.float32)
+    step.computed.of(maps)[...] = values
+    valid[...] = step.valid.of(kpu_pool(maps, step.pool))  # Storing codes truncates a mean, as the chip does.
+
+
+def truncates(pool: PoolType) -> bool:
+    return pool.name.startswith("MEAN")
+
+
+def _moved(indices: range, by: int) -> range:
+    return range(indices.start + by, indices.stop + by, indices.step)

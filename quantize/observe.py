@@ -1,0 +1,122 @@
+"""The float program's values on the calibration samples, kept in memory that does not grow with them."""
+
+import zlib
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from kpuc.quantize.convolution import run_convolution
+from kpuc.quantize.data.samples import Samples
+from kpuc.quantize.sharing import Sharing
+from kpuc.quantize.streams import peak_bytes, run_steps
+from kpuc.toolchain.chip import ceil_div
+from kpuc.toolchain.errors import DataError
+from kpuc.toolchain.ir.arrays import Array, Floats
+from kpuc.toolchain.ir.layer import Layer
+from kpuc.toolchain.ir.layers import Input
+from kpuc.toolchain.program.crossings import Dequantize
+from kpuc.toolchain.program.kpu_steps import KpuConv
+from kpuc.toolchain.program.program import Program
+
+_BATCH_BYTES = 48 << 20
+_KEPT_BYTES = 256 << 20
+_MOST_KEPT_VALUES = 4096
+_MOST_BINS = 128
+
+
+class Observation:
+    """One step's values, by slot. All but the extremes are from the *fitting* samples, which come first."""
+
+    def __init__(self, slots: int, cells: int, *, samples: int, fitting: int, kept: int) -> None:
+        self.cells = cells
+        self.values_per_bin = cells * ceil_div(samples, _MOST_BINS)
+        self.lows = np.full((min(samples, _MOST_BINS), slots), np.inf, np.float32)
+        self.highs = -self.lows
+        """Results, by bin. The samples are dealt to the bins in turn."""
+        random = np.random.default_rng(zlib.crc32(f"{slots} {cells}".encode()))
+        count = min(cells, ceil_div(kept, fitting))
+        spread = random.permutation(count) * cells // count
+        self.places = (spread + random.integers(cells, size=(fitting, 1))) % cells
+        """Some of each sample's cells."""
+        self.kept = np.empty((slots, fitting, count), np.float32)
+        """The values in those places, before a KpuConv's curve."""
+        self.mean = np.zeros(slots)
+        """Over all cells, before a KpuConv's curve."""
+
+    def add(self, first: int, before: Floats, results: Floats) -> None:
+        """Both arrays are samples × slots × cells, from sample number `first` on."""
+        bins = np.arange(first, first + len(results)) % len(self.lows)
+        self.lows[bins] = np.minimum(self.lows[bins], results.min(axis=2))
+        self.highs[bins] = np.maximum(self.highs[bins], results.max(axis=2))
+        places = self.places[first : first + len(before)]
+        for index, cells in enumerate(places):
+            self.kept[:, first + index] = before[index][:, cells]
+        sums = before[: len(places)] @ np.ones(self.cells, np.float32)
+        self.mean += sums.sum(axis=0, dtype=float) / (self.cells * len(self.places))
+
+
+class Observer:
+    """Runs the float program on all samples."""
+
+    def __init__(self, program: Program, sharing: Sharing, samples: Samples, fitting: int) -> None:
+        self.observations: dict[Layer, Observation] = {}
+        """For each step that makes codes."""
+        self.run_means: dict[Layer, Floats] = {}
+        """For each Dequantize, over the fitting samples."""
+        self._program, self._sharing, self._samples, self.fitting = program, sharing, samples, fitting
+        self._kept = min(_MOST_KEPT_VALUES, max(1, _KEPT_BYTES // (4 * max(1, sharing.count))))
+
+    def run(self, advance: Callable[[int], None]) -> None:
+        """`advance` is told how many more samples are done."""
+        size = min(_MOST_BINS, max(1, _BATCH_BYTES // peak_bytes(self._program, code_bytes=4)))
+        for index, batch in enumerate(self._samples.batches(size)):
+            run_steps(self._program, batch, partial(self._compute, index * size, len(batch[0])))
+            advance(len(batch[0]))
+
+    def _compute(self, first: int, count: int, step: Layer, inputs: Sequence[Array]) -> Array:
+        if isinstance(step, KpuConv):
+            return run_convolution(step, inputs[0], 0, step.weights, partial(self._finish, step, first))
+        result = (
+            inputs[0] if isinstance(step, Input) else step.compute(*inputs).astype(np.float32, copy=False)
+        )
+        if isinstance(step, Dequantize) and self._sharing.truncated[self._sharing.read[step]].any():
+            fitting = result[: max(0, self.fitting - first)]
+            totals = run_totals(step, fitting, self._sharing.real_cells[step]) / self.fitting
+            self.run_means[step] = self.run_means.get(step, 0) + totals
+        if step in self._sharing.made:
+            real = self._sharing.real_cells.get(step)
+            values = result[:, real] if real is not None and real.any() else result
+            values = values.reshape(len(values), len(self._sharing.slots(step)), -1)
+            values = np.broadcast_to(values, (count, *values.shape[1:]))  # A constant has one sample.
+            self._record(step, first, values, values)
+        return result
+
+    def _finish(self, step: KpuConv, first: int, sums: Floats, part: slice) -> Floats:
+        sums += step.bias.astype(np.float32)[:, None]
+        results = step.curve(sums)
+        self._record(step, first + part.start, sums, results)
+        return results
+
+    def _record(self, step: Layer, first: int, before: Floats, results: Floats) -> None:
+        if step not in self.observations:
+            self.observations[step] = Observation(
+                *before.shape[1:], samples=len(self._samples), fitting=self.fitting, kept=self._kept
+            )
+        self.observations[step].add(first, before, results)
+
+
+def run_totals(step: Dequantize, values: Array, real_cells: Array) -> Floats:
+    """Each run's mean over its real cells, summed over the samples."""
+    real = real_cells.reshape(step.runs, -1)
+    totals = np.where(real, values.sum(axis=0, dtype=float).reshape(real.shape), 0).sum(axis=1)
+    return np.asarray(totals / np.maximum(real.sum(axis=1), 1))
+
+
+def require_finite(step: Layer, observation: Observation, used: Array) -> None:
+    if not (np.isfinite(observation.lows[:, used]).all() and np.isfinite(observation.highs[:, used]).all()):
+        name = f"layer '{step.origin[-1]}'" if step.origin else "a layer"
+        raise DataError(
+            f"{name} gives NaN or infinity on the calibration samples, so it has no 8-bit range",
+            "Check --mean and --std, and give --dataset inputs like those that the model was trained on.",
+        )

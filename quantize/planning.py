@@ -1,0 +1,183 @@
+"""The range and the importance of every slot, worked out from the outputs backwards."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from kpuc.quantize.observe import Observation, require_finite
+from kpuc.quantize.ranges import Evidence, Freedom, choose_ranges
+from kpuc.quantize.sharing import NO_SLOT, Sharing
+from kpuc.quantize.techniques import Techniques
+from kpuc.quantize.weight_grids import natural_levels
+from kpuc.toolchain.ir.arrays import Array, Floats, Ints
+from kpuc.toolchain.ir.expression import Expr, X
+from kpuc.toolchain.ir.layer import Layer
+from kpuc.toolchain.program.crossings import Dequantize, Lookup
+from kpuc.toolchain.program.kpu_steps import KpuConv
+from kpuc.toolchain.program.program import Program
+
+_SAMPLED_ROWS = 32
+# The share of the weights' rounding noise that compensation leaves.
+_WEIGHT_NOISE_LEFT = 0.3
+_LEAST_IMPORTANCE = 1e-9
+_LEAST_REACH_DEVIATIONS = 1.0
+_LEAST_TRUSTED_SAMPLES = 8
+
+
+@dataclass(frozen=True)
+class _Reader:
+    """Some rows of a dense layer's weights."""
+
+    slots: Ints
+    weights: Floats
+    importance: Floats
+    """Of each row, counting the rows that it stands for."""
+    on_grid: bool
+
+
+class Plan:
+    """Arrays are indexed by slot. A slot that nothing reads has no importance."""
+
+    def __init__(
+        self,
+        program: Program,
+        sharing: Sharing,
+        observations: Mapping[Layer, Observation],
+        techniques: Techniques,
+        *,
+        generated: bool,
+    ) -> None:
+        self.low, self.high = np.zeros(sharing.count), np.zeros(sharing.count)
+        self.importance = np.zeros(sharing.count)
+        """The cost of a unit of squared error. Only its ratios among neighbouring slots mean anything."""
+        self._program, self._sharing, self._techniques = program, sharing, techniques
+        self._generated = generated
+        self._readers: dict[int, list[_Reader]] = defaultdict(list)
+        self._first_slots = np.array([slots.start for slots in sharing.made.values()], np.int64)
+        for step in reversed(program.layers):
+            if step in sharing.made:
+                self._plan(step, observations[step])
+            if isinstance(step, Dequantize | Lookup):
+                slots = sharing.read[step]
+                self.importance[slots[slots != NO_SLOT]] += 1
+
+    def _plan(self, step: Layer, seen: Observation) -> None:
+        slots = self._sharing.slots(step)
+        used = self.importance[slots] > 0
+        if not used.any():
+            return
+        require_finite(step, seen, used)
+        curve = step.curve if isinstance(step, KpuConv) else X
+        before = seen.kept if used.all() else seen.kept[used]
+        evidence = self._evidence(step, seen, used, before, curve)
+        readers = self._readers.pop(int(slots[0]), [])
+        slots = slots[used]
+        if isinstance(step, KpuConv) and step.known_range:
+            self.low[slots], self.high[slots] = step.known_range
+        else:
+            variance = _variance(evidence.values)
+            noise = partial(_weight_noise, readers, slots, variance)
+            self.low[slots], self.high[slots] = choose_ranges(evidence, self._freedom(step, seen), noise)
+        if isinstance(step, KpuConv):
+            rows = np.zeros(len(used))
+            rows[used] = evidence.importance * _mean_square_slope(curve, before, evidence.values)
+            self._pass_back(step, np.where(used, np.maximum(rows / (rows.mean() or 1), _LEAST_IMPORTANCE), 0))
+
+    def _evidence(self, step: Layer, seen: Observation, used: Array, before: Floats, curve: Expr) -> Evidence:
+        sharing, slots = self._sharing, self._sharing.slots(step)[used]
+        values = curve(before)
+        lows, highs = seen.lows[:, used].T, seen.highs[:, used].T
+        rectifier = sharing.rectifiers.get(step)
+        if rectifier is not None and not sharing.zero_is_code[slots].any():
+            centre = values.mean(axis=(1, 2), dtype=float)
+        elif sharing.zero_is_code[slots].any() or lows.min() <= 0 <= highs.max():
+            centre = np.zeros(len(slots))
+        else:
+            centre = np.full(len(slots), values.mean(dtype=float))
+        least, most = _limits(curve, before)
+        return Evidence(
+            values=values,
+            lows=lows,
+            highs=highs,
+            values_per_bin=seen.values_per_bin,
+            centre=centre,
+            # A channel that slept through calibration may still wake.
+            least_reach=np.sqrt(_variance(before)) * _LEAST_REACH_DEVIATIONS,
+            limits=(min(least, float(lows.min())), max(most, float(highs.max()))),
+            importance=self.importance[slots],
+            busy=np.maximum(np.count_nonzero(values, axis=(1, 2)) / values[0].size, 0.02),
+        )
+
+    def _freedom(self, step: Layer, seen: Observation) -> Freedom:
+        own_scales = self._techniques.channel_scales and step in self._sharing.rectifiers
+        if not self._techniques.range_search:
+            return Freedom(least_share=0 if own_scales else 1, least_margin=1, most_margin=1)
+        if self._generated or len(seen.lows) < _LEAST_TRUSTED_SAMPLES:
+            return Freedom(least_share=0.25 if own_scales else 1, least_margin=1.25, most_margin=2)
+        return Freedom(least_share=0 if own_scales else 1, least_margin=0, most_margin=2)
+
+    def _pass_back(self, step: KpuConv, rows: Floats) -> None:
+        read = self._sharing.read[step]
+        squares = np.square(step.weights.reshape(len(rows), -1), dtype=float)
+        columns = (squares * rows[:, None]).reshape(-1) if step.depthwise else rows @ squares
+        real = np.flatnonzero((read.reshape(-1) != NO_SLOT) & (columns > 0))
+        slots = read.reshape(-1)[real]
+        np.add.at(self.importance, slots, columns[real])
+        if step.depthwise or self._program.target.weights_bits != 8:
+            return
+        chosen = np.flatnonzero(rows)
+        picked = chosen[:: math.ceil(len(chosen) / _SAMPLED_ROWS)]
+        weights = step.weights.reshape(len(rows), -1)[picked][:, real]
+        # A row with a few weights can be rounded almost exactly, whatever the scales.
+        if np.count_nonzero(weights) <= 4 * len(picked):
+            return
+        on_grid = bool(np.mean(natural_levels(weights) > 0) > 0.5)
+        makers = self._first_slots[np.searchsorted(self._first_slots, slots, side="right") - 1]
+        for maker in np.unique(makers):
+            own = makers == maker
+            importance = (
+                np.full(len(picked), 0.5 * rows.sum() / len(picked))
+                + 0.5 * rows[picked] * rows.sum() / rows[picked].sum()
+            )
+            self._readers[int(maker)].append(
+                _Reader(slots[own], np.abs(weights[:, own]), importance, on_grid)
+            )
+
+
+def _weight_noise(readers: list[_Reader], slots: Ints, variance: Floats, scales: Floats) -> float:
+    """Readers take the scales into their weights, where uneven ones leave some columns few levels."""
+    uniform = np.ptp(scales) <= 1e-6 * scales.max()
+    scales = np.maximum(scales, 1e-30, dtype=float)
+    noise = 0.0
+    for reader in readers:
+        if not (uniform and reader.on_grid):
+            columns = np.searchsorted(slots, reader.slots)
+            steps = (reader.weights * scales[columns]).max(axis=1) / 127
+            noise += reader.importance @ steps**2 / 12 * (variance / scales**2)[columns].sum()
+    return _WEIGHT_NOISE_LEFT * noise
+
+
+def _variance(values: Floats) -> Floats:
+    return np.asarray(values.reshape(len(values), -1)[:, ::3].var(axis=1), float)
+
+
+def _limits(curve: Expr, before: Floats) -> tuple[float, float]:
+    """What the curve gives on and well around the values seen."""
+    if (bounds := curve.clamp_bounds()) is not None:
+        return bounds
+    low, high = float(before.min()), float(before.max())
+    results = curve(np.linspace(low - 2 * (high - low), high + 2 * (high - low), 4096))
+    results = results[np.isfinite(results)]
+    return float(results.min(initial=np.inf)), float(results.max(initial=-np.inf))
+
+
+def _mean_square_slope(curve: Expr, before: Floats, after: Floats) -> Floats:
+    before, after = (values.reshape(len(values), -1)[:, ::7] for values in (before, after))
+    nudge = 0.1 * before.std(axis=1, keepdims=True) + 1e-3 * np.abs(before[:, :1]) + np.float32(1e-20)
+    slopes = np.nan_to_num((curve(before + nudge) - after) / nudge, posinf=0, neginf=0)
+    squares = np.square(slopes, dtype=float).mean(axis=1)
+    return np.asarray(squares + 0.02 * squares.mean())

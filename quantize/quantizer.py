@@ -1,0 +1,85 @@
+"""From a float Program to all of its integers."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from kpuc.quantize.data.samples import Samples
+from kpuc.quantize.fitting import Fitter
+from kpuc.quantize.grids import find_input_grid, solve_grids
+from kpuc.quantize.observe import Observer
+from kpuc.quantize.planning import Plan
+from kpuc.quantize.program import Grid, QuantizedProgram
+from kpuc.quantize.sharing import Sharing
+from kpuc.quantize.streams import peak_bytes, run_steps
+from kpuc.quantize.techniques import ALL_TECHNIQUES, Techniques
+from kpuc.toolchain.ir.arrays import Array
+from kpuc.toolchain.ir.layer import Layer
+from kpuc.toolchain.program.crossings import CodedInput
+from kpuc.toolchain.program.program import Program
+
+_FITTING_BYTES = 320 << 20
+_MOST_FITTING_SAMPLES = 256
+
+
+def quantize(
+    program: Program,
+    samples: Samples,
+    input_grids: Mapping[Layer, Grid],
+    progress: Callable[[int, int], None] | None = None,
+    *,
+    generated: bool = False,
+    techniques: Techniques = ALL_TECHNIQUES,
+) -> QuantizedProgram:
+    """Ranges come from all samples. Weights are then fitted on as many as memory allows.
+
+    `input_grids` has the CodedInputs whose grids are fixed. `progress` is given the work done and its
+    total. `generated` says that the samples only resemble the model's real input.
+    """
+    if not program.coded:
+        return QuantizedProgram(program=program)
+    done, total = 0, 2 * len(samples) * len(program.layers)
+
+    def advance(work: int) -> None:
+        nonlocal done
+        done += work
+        if progress is not None:
+            progress(done, total)
+
+    def fit(step: Layer, inputs: Sequence[Array]) -> Array:
+        result = fitter.compute(step, inputs)
+        advance(len(samples))
+        return result
+
+    # BLAS adds in an order that depends on its thread count. Junk cells may hold any number.
+    with threadpool_limits(1), np.errstate(all="ignore"):
+        sharing = Sharing(program, input_grids)
+        fitting = _fitting_count(program, len(samples))
+        samples = _spread_first(samples, fitting)
+        observer = Observer(program, sharing, samples, fitting)
+        observer.run(lambda count: advance(count * len(program.layers)))
+        plan = Plan(program, sharing, observer.observations, techniques, generated=generated)
+        slots = solve_grids(sharing, plan, _fixed_grids(program, observer, input_grids))
+        fitter = Fitter(program, sharing, observer, slots, plan.importance, techniques)
+        run_steps(program, samples.batch(range(fitting)), fit)
+    return QuantizedProgram(program=program, kpu=fitter.kpu, grids=fitter.grids, lookups=fitter.lookups)
+
+
+def _fitting_count(program: Program, samples: int) -> int:
+    per_sample = max(peak_bytes(program, code_bytes=1), 8 * sum(x.size for x in program.inputs))
+    return max(1, min(samples, _MOST_FITTING_SAMPLES, _FITTING_BYTES // per_sample))
+
+
+def _spread_first(samples: Samples, count: int) -> Samples:
+    """The same samples, with an even spread of them first, so that every class folder has its share."""
+    first = dict.fromkeys(index * len(samples) // count for index in range(count))
+    return samples.subset([*first, *(index for index in range(len(samples)) if index not in first)])
+
+
+def _fixed_grids(program: Program, observer: Observer, given: Mapping[Layer, Grid]) -> dict[Layer, Grid]:
+    grids: dict[Layer, Grid] = {}
+    for x in program.inputs:
+        if isinstance(x, CodedInput) and (grid := given.get(x) or find_input_grid(observer.observations[x])):
+            grids[x] = grid
+    return grids
