@@ -56,6 +56,7 @@ class Plan:
         """The cost of a unit of squared error. Only its ratios among neighbouring slots mean anything."""
         self._program, self._sharing, self._techniques = program, sharing, techniques
         self._generated = generated
+        self._demand = np.zeros(sharing.count)
         self._readers: dict[int, list[_Reader]] = defaultdict(list)
         self._first_slots = np.array([slots.start for slots in sharing.made.values()], np.int64)
         for step in reversed(program.layers):
@@ -63,10 +64,11 @@ class Plan:
                 self._plan(step, observations[step])
             if isinstance(step, Dequantize | Lookup):
                 slots = sharing.read[step]
-                self.importance[slots[slots != NO_SLOT]] += 1
+                self._demand[sharing.read_together[slots[slots != NO_SLOT]]] += 1
 
     def _plan(self, step: Layer, seen: Observation) -> None:
         slots = self._sharing.slots(step)
+        self.importance[slots] = self._demand[self._sharing.read_together[slots]]
         used = self.importance[slots] > 0
         if not used.any():
             return
@@ -126,7 +128,7 @@ class Plan:
         columns = (squares * rows[:, None]).reshape(-1) if step.depthwise else rows @ squares
         real = np.flatnonzero((read.reshape(-1) != NO_SLOT) & (columns > 0))
         slots = read.reshape(-1)[real]
-        np.add.at(self.importance, slots, columns[real])
+        np.add.at(self._demand, self._sharing.read_together[slots], columns[real])
         if step.depthwise or self._program.target.weights_bits != 8:
             return
         chosen = np.flatnonzero(rows)

@@ -77,6 +77,8 @@ class Sharing:
         self._program = program
         self._grids, self._zeros = Partition(self.count), Partition(self.count)
         run_steps(program, [_FLOATS] * len(program.inputs), self._tags)
+        self.read_together = self._grids.labels()
+        """Sets of slots for which `read` names only one."""
         self._join_channels(fixed)
         self.grid_sets = self._grids.labels()
         self.zero_sets = self._zeros.labels()
