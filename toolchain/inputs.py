@@ -1,6 +1,6 @@
 """What the board supplies for each of a model's inputs. It depends on the model and the flags alone."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -92,9 +92,9 @@ def describe_inputs(graph: Graph, preprocessing: Preprocessing, *, quantized: bo
     for x in graph.inputs:
         layout = _layout(graph, x)
         coded = quantized and layout != "plain"
-        specs.append(
-            InputSpec(name=x.name, shape=x.shape, layout=layout, coded=coded, preprocessing=preprocessing)
-        )
+        raw = x.whole and (preprocessing.mean, preprocessing.std) == (Preprocessing.mean, Preprocessing.std)
+        steps = replace(preprocessing, std=(1.0,)) if raw else preprocessing
+        specs.append(InputSpec(name=x.name, shape=x.shape, layout=layout, coded=coded, preprocessing=steps))
         if layout != "plain":
             _check_channel_counts(specs[-1])
     return tuple(specs)

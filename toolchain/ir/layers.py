@@ -16,6 +16,8 @@ BinaryOp = Literal["add", "sub", "mul", "div", "min", "max"]
 class Input(Layer):
     name: str
     dims: Shape
+    whole: bool = False
+    """The model declares an integer type, so it takes pixels as they are."""
 
     def derive_shape(self) -> Shape:
         return self.dims

@@ -1,0 +1,1 @@
+"""Runs the stages in order, from an imported graph to a validated kmodel."""

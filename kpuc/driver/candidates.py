@@ -1,0 +1,140 @@
+"""Finds the fastest program that fits, by lowering and placing the graph for each format and way of saving memory."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from kpuc.driver.options import BuildOptions
+from kpuc.emitters.emit.memory import MemoryMap, plan_memory
+from kpuc.toolchain.chip import KPU_RAM_BYTES
+from kpuc.toolchain.errors import FitError
+from kpuc.toolchain.ir.arrays import shape_text
+from kpuc.toolchain.ir.graph import Graph
+from kpuc.toolchain.ir.layers import Conv
+from kpuc.toolchain.lowering.costs import program_cost
+from kpuc.toolchain.lowering.lower import SPLITTINGS, lower
+from kpuc.toolchain.program.program import Inexpressible, Program
+from kpuc.toolchain.statistics import Statistics
+from kpuc.toolchain.target import Target
+
+# Prices on memory, as multiples of the usual one, for models that do not fit at that.
+_THRIFT = (1, 16, 1024)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    program: Program
+    memory: MemoryMap
+
+    @property
+    def heap_bytes(self) -> int:
+        return self.memory.file_bytes + self.memory.main_bytes + self.memory.temporary_bytes
+
+
+def require_room_for_weights(graph: Graph, options: BuildOptions) -> None:
+    """Refuses at once what no lowering could fit."""
+    count = sum(layer.weights.size for layer in graph.layers if isinstance(layer, Conv))
+    size = count * (options.weights_bits // 8 if options.quantized else 4)
+    if options.ram_bytes is not None and size > options.ram_bytes:
+        raise _too_large(f"the model's weights alone need {size:,} bytes", graph, options, size, 0)
+
+
+def best_candidate(
+    graph: Graph, statistics: Statistics, options: BuildOptions, coded_inputs: Sequence[bool]
+) -> Candidate:
+    search = _Search(graph, statistics, coded_inputs)
+    for targets in options.targets():
+        for thrift in _THRIFT:
+            found = search.placed([replace(t, us_per_kib=t.us_per_kib * thrift) for t in targets])
+            if found is not None:
+                return found
+            if not search.oversized:
+                break
+    if search.oversized:
+        least = min(search.oversized, key=lambda candidate: candidate.heap_bytes)
+        file_bytes, working = least.memory.file_bytes, least.heap_bytes - least.memory.file_bytes
+        need = (
+            f"the model needs {least.heap_bytes:,} bytes "
+            f"({file_bytes:,} for its weights and layers, {working:,} to work in)"
+        )
+        raise _too_large(need, graph, options, file_bytes, working)
+    if search.kpu_bytes:
+        raise FitError(
+            f"the model's maps need {min(search.kpu_bytes):,} bytes of KPU memory at once, however they are "
+            f"split; the chip has {KPU_RAM_BYTES:,}",
+            _smaller_input(graph, KPU_RAM_BYTES / min(search.kpu_bytes)) or "Use fewer channels.",
+        )
+    raise search.refusals[-1]
+
+
+class _Search:
+    """Remembers what went wrong, to explain a failure."""
+
+    def __init__(self, graph: Graph, statistics: Statistics, coded_inputs: Sequence[bool]) -> None:
+        self._graph, self._statistics, self._coded_inputs = graph, statistics, coded_inputs
+        self.refusals: list[Inexpressible] = []
+        self.kpu_bytes: list[int] = []
+        self.oversized: list[Candidate] = []
+
+    def placed(self, targets: Sequence[Target]) -> Candidate | None:
+        """Placing is the slow part, so it is done for the cheapest program first, until one fits."""
+        queue = [(program, 0) for target in targets if (program := self._lowered(target, 0))]
+        while queue:
+            queue.sort(key=lambda entry: -program_cost(entry[0]))
+            program, level = queue.pop()
+            try:
+                candidate = Candidate(program, plan_memory(program))
+            except Inexpressible as refusal:
+                self.refusals.append(refusal)
+                continue
+            budget = program.target.ram_bytes
+            if candidate.memory.kpu_bytes > KPU_RAM_BYTES:
+                self.kpu_bytes.append(candidate.memory.kpu_bytes)
+                if level + 1 < len(SPLITTINGS) and (finer := self._lowered(program.target, level + 1)):
+                    queue.append((finer, level + 1))
+            elif budget is not None and candidate.heap_bytes > budget:
+                self.oversized.append(candidate)
+            else:
+                return candidate
+        return None
+
+    def _lowered(self, target: Target, level: int) -> Program | None:
+        try:
+            return lower(
+                self._graph,
+                self._statistics,
+                target,
+                coded_inputs=self._coded_inputs,
+                splitting=SPLITTINGS[level],
+            )
+        except Inexpressible as refusal:
+            self.refusals.append(refusal)
+            return None
+
+
+def _too_large(
+    need: str, graph: Graph, options: BuildOptions, file_bytes: int, working_bytes: int
+) -> FitError:
+    budget = options.ram_bytes or 0
+    if not options.quantized:
+        remedy = "Leave out --float; or, to run it only on this computer, add --ram unlimited."
+    elif options.weights_bits == 16 and file_bytes // 2 + working_bytes < budget:
+        remedy = "Use --weights-bits 8."
+    else:
+        smaller = _smaller_input(graph, (budget - file_bytes) / working_bytes) if working_bytes else None
+        remedy = smaller or "Use a model with fewer weights."
+        remedy += " If your firmware has more memory free, say so with --firmware or --ram."
+    return FitError(f"{need} of main memory, and the budget is {budget:,}", remedy)
+
+
+def _smaller_input(graph: Graph, share: float) -> str | None:
+    """Maps shrink with the input's area. The sides are rounded down to sizes that networks take."""
+    maps = [x for x in graph.inputs if len(x.shape) == 4]
+    if not maps or share <= 0:
+        return None
+    largest = max(maps, key=lambda x: x.size)
+    sides = [int(side * math.sqrt(0.9 * share)) for side in largest.shape[2:]]
+    sides = [side - side % (32 if side >= 64 else 8) for side in sides]
+    if not min(sides):
+        return None
+    return f"An input of about {shape_text(tuple(sides))} (rows x columns) would fit: export the model at that size."

@@ -1,0 +1,172 @@
+"""One build, stage by stage."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from kpuc.driver.candidates import Candidate, best_candidate, require_room_for_weights
+from kpuc.driver.options import BuildOptions
+from kpuc.emitters.emit.kmodel import emit
+from kpuc.emitters.emit.memory import MemoryMap
+from kpuc.emitters.sidecar import InputNote, LayerNote, OutputNote, Sidecar, sha256
+from kpuc.quantize.calibrate import calibrate
+from kpuc.quantize.data.samples import Samples
+from kpuc.quantize.program import Grid, QuantizedProgram
+from kpuc.quantize.quantizer import quantize
+from kpuc.quantize.synthetic import synthetic_samples
+from kpuc.toolchain.errors import FitError
+from kpuc.toolchain.inputs import InputSpec, describe_inputs, with_board_inputs
+from kpuc.toolchain.ir.graph import Graph
+from kpuc.toolchain.ir.layer import Layer
+from kpuc.toolchain.ir.layers import KnownRange
+from kpuc.toolchain.lowering.pixel_grids import with_even_planes
+from kpuc.toolchain.lowering.precedent import unprecedented
+from kpuc.toolchain.program.program import Program
+from kpuc.toolchain.rewrites.ranges import split_by_range
+from kpuc.toolchain.rewrites.simplify import simplify
+from kpuc.validation.validate import validate_kmodel
+
+Progress = Callable[[str, int, int], None]
+"""Is told the stage, the work done in it, and its total."""
+SampleLoader = Callable[[tuple[InputSpec, ...]], Samples]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """A build up to its addresses, which is all that speed and memory depend on."""
+
+    specs: tuple[InputSpec, ...]
+    samples: Samples | None
+    """What calibrates it; None for a float build."""
+    generated: bool
+    """Whether the samples were made up, for want of a dataset."""
+    candidate: Candidate
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Build:
+    data: bytes
+    sidecar: Sidecar
+    program: Program
+    memory: MemoryMap
+    samples: Samples | None
+    """What calibrated it; None for a float build."""
+    generated: bool
+    """Whether the samples were made up, for want of a dataset."""
+    warnings: tuple[str, ...]
+
+
+def plan_build(
+    graph: Graph,
+    options: BuildOptions,
+    load_samples: SampleLoader | None = None,
+    progress: Progress | None = None,
+) -> Plan:
+    report = progress or (lambda *_: None)
+    specs = describe_inputs(graph, options.preprocessing, quantized=options.quantized)
+    report("Simplifying", 0, 1)
+    graph = simplify(with_board_inputs(graph, specs), quantized=options.quantized)
+    require_room_for_weights(graph, options)
+    coded = [spec.coded for spec in specs]
+    if not options.quantized:
+        candidate = best_candidate(graph, {}, options, coded)
+        return Plan(specs=specs, samples=None, generated=False, candidate=candidate, warnings=())
+    samples = load_samples(specs) if load_samples else synthetic_samples(specs)
+    graph = with_even_planes(graph, {x: specs[i].pixel_grid() for i, x in _pixel_inputs(graph, samples)})
+    report("Lowering", 0, 1)
+    statistics = calibrate(graph, samples)
+    if options.split_ranges:
+        graph = split_by_range(graph, statistics)
+    has_ranges = any(isinstance(layer, KnownRange) for layer in graph.layers)
+    return Plan(
+        specs=specs,
+        samples=samples,
+        generated=load_samples is None,
+        candidate=best_candidate(graph, statistics, options, coded),
+        warnings=() if load_samples or has_ranges else (_NO_DATASET,),
+    )
+
+
+def compile_graph(
+    graph: Graph,
+    options: BuildOptions,
+    load_samples: SampleLoader | None = None,
+    progress: Progress | None = None,
+) -> Build:
+    report = progress or (lambda *_: None)
+    plan = plan_build(graph, options, load_samples, progress)
+    program, memory = plan.candidate.program, plan.candidate.memory
+    quantized = QuantizedProgram(program=program)
+    pixel_grids: dict[Layer, Grid] = {}
+    if plan.samples is not None:
+        pixel_grids = {x: Grid(*plan.specs[i].pixel_grid()) for i, x in _pixel_inputs(program, plan.samples)}
+        quantized = quantize(
+            program,
+            plan.samples,
+            pixel_grids,
+            lambda done, total: report("Quantizing", done, total),
+            generated=plan.generated,
+            techniques=options.techniques,
+        )
+    report("Validating", 0, 1)
+    emitted = emit(quantized, memory)
+    inputs = tuple(
+        InputNote(spec=spec, grid=quantized.grids.get(x), takes_pixels=x in pixel_grids)
+        for spec, x in zip(plan.specs, program.inputs, strict=True)
+    )
+    sidecar = _sidecar(emitted.data, inputs, tuple(emitted.layers), program)
+    return Build(
+        data=emitted.data,
+        sidecar=sidecar,
+        program=program,
+        memory=memory,
+        samples=plan.samples,
+        generated=plan.generated,
+        warnings=plan.warnings + _validated(emitted.data, sidecar, options),
+    )
+
+
+_NO_DATASET = (
+    "No --dataset was given, so the model was calibrated on generated input, and may lose accuracy. "
+    "Give it a folder of 50 to 100 typical samples."
+)
+
+
+def _pixel_inputs(graph: Graph, samples: Samples) -> list[tuple[int, Layer]]:
+    return [(i, x) for i, x in enumerate(graph.inputs) if samples.specs[i].coded and samples.is_pixels[i]]
+
+
+def _sidecar(
+    data: bytes, inputs: tuple[InputNote, ...], layers: tuple[LayerNote, ...], program: Program
+) -> Sidecar:
+    target = program.target
+    return Sidecar(
+        kmodel_sha256=sha256(data),
+        inputs=inputs,
+        outputs=tuple(
+            OutputNote(name=name, shape=x.shape)
+            for name, x in zip(program.output_names, program.outputs, strict=True)
+        ),
+        layers=layers,
+        firmware=target.firmware.name,
+        options={
+            "weights_bits": target.weights_bits,
+            "float": not target.quantized,
+            "conservative": target.conservative,
+            "ram_bytes": target.ram_bytes,
+        },
+        unprecedented=unprecedented(program),
+    )
+
+
+def _validated(data: bytes, sidecar: Sidecar, options: BuildOptions) -> tuple[str, ...]:
+    """The validator's warnings. It shares no logic with the compiler, so an error from it is our bug."""
+    validation = validate_kmodel(
+        data, firmware=options.firmware, sidecar=sidecar, ram_bytes=options.ram_bytes
+    )
+    for problem in validation.errors:
+        if problem.check != "heap":
+            raise AssertionError(f"the emitted kmodel is unsound: {problem.message}")
+    for problem in validation.errors:
+        raise FitError(problem.message, problem.remedy)
+    return tuple(map(str, validation.warnings))

@@ -1,0 +1,62 @@
+"""What a build is asked for."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from kpuc.quantize.techniques import ALL_TECHNIQUES, Techniques
+from kpuc.toolchain.errors import OptionError
+from kpuc.toolchain.inputs import Preprocessing
+from kpuc.toolchain.target import SDK, Firmware, Target, Version
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildOptions:
+    weights_bits: Literal[8, 16] = 8
+    quantized: bool = True
+    version: Version | None = None
+    """None takes whichever format is faster."""
+    preprocessing: Preprocessing = Preprocessing()
+    firmware: Firmware = SDK
+    ram_bytes: int | None = SDK.budget_bytes
+    """None is unlimited."""
+    conservative: bool = False
+    techniques: Techniques = ALL_TECHNIQUES
+    split_ranges: bool = True
+
+    def __post_init__(self) -> None:
+        if self.weights_bits == 16 and not self.quantized:
+            raise OptionError("--float has no quantized weights", "Leave out --float or --weights-bits 16.")
+        if self.weights_bits == 16 and self.version == 4:
+            raise OptionError(
+                "kmodel v4 has only 8-bit weights", "Leave out --format v4 or --weights-bits 16."
+            )
+        if self.weights_bits == 16 and self.conservative:
+            raise OptionError(
+                "no shipped vendor file has 16-bit weights", "Leave out --conservative or --weights-bits 16."
+            )
+        if self.version and self.version not in self.firmware.versions:
+            raise OptionError(
+                f"{self.firmware.title} cannot read kmodel v{self.version}",
+                "Leave out --format, or choose another --firmware.",
+            )
+
+    def targets(self) -> list[list[Target]]:
+        """The targets to compare. Each later list is for models that no earlier one can express."""
+        versions = (self.version,) if self.version else self.firmware.versions
+        if self.weights_bits == 16:
+            versions = (3,)
+        elif not self.quantized:
+            versions = versions[-1:]
+        choices = [[self._target(version, any_download=False) for version in versions]]
+        return [*choices, [self._target(3, any_download=True)]] if versions == (3,) else choices
+
+    def _target(self, version: Version, *, any_download: bool) -> Target:
+        return Target(
+            version=version,
+            firmware=self.firmware,
+            weights_bits=self.weights_bits,
+            quantized=self.quantized,
+            ram_bytes=self.ram_bytes,
+            conservative=self.conservative,
+            any_download=any_download,
+        )
