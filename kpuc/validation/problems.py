@@ -1,5 +1,6 @@
 """What a check finds, and the layers that checks walk over."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -9,6 +10,7 @@ from kpuc.emitters.kmodel.regions import Region, access
 
 Severity = Literal["error", "warning"]
 REBUILD = "Build the model again with `kpuc build`."
+_MOST_OF_A_KIND = 5
 
 
 @dataclass(frozen=True)
@@ -62,3 +64,16 @@ def steps_of(model: Kmodel) -> tuple[Step, ...]:
         Step(index, layer, regions.reads, regions.writes)
         for index, (layer, regions) in enumerate(zip(model.layers, accesses, strict=True))
     )
+
+
+def abridged(problems: Sequence[Problem]) -> list[Problem]:
+    """Errors first, and of each kind only the first few, so that a long file's report stays readable."""
+    kinds: dict[tuple[Severity, str], list[Problem]] = {}
+    for problem in sorted(problems, key=lambda problem: problem.severity != "error"):
+        kinds.setdefault((problem.severity, problem.check), []).append(problem)
+    shown = []
+    for group in kinds.values():
+        shown += group[:_MOST_OF_A_KIND]
+        if more := len(group[_MOST_OF_A_KIND:]):
+            shown[-1] = replace(shown[-1], message=f"{shown[-1].message} There are {more} more of this kind.")
+    return shown

@@ -1,0 +1,76 @@
+"""An input that a few lines of code rebuild on the board, and what the simulator makes of it.
+
+A board has no room for a stored picture beside a large model, and may have no card. So the input repeats
+a short pattern, and a long output is compared by the sums of its stretches.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from kpuc.reports.ports import Port
+from kpuc.toolchain.chip import ceil_div
+from kpuc.toolchain.ir.arrays import Array
+
+PATTERN_LENGTH = 251
+PATCH_WIDTH, PATCH_HEIGHT, PATCH_ROW_STEP = 5, 3, 19
+"""A picture is made of patches, so that it survives pooling."""
+PATTERN_LAYOUT = {
+    "pattern_length": PATTERN_LENGTH,
+    "patch_width": PATCH_WIDTH,
+    "patch_height": PATCH_HEIGHT,
+    "patch_row_step": PATCH_ROW_STEP,
+}
+_MOST_SUMS = 512
+_RGB565_LEVELS = (31, 63, 31)
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What one output must hold."""
+
+    stretch: int
+    """How many consecutive values each sum covers."""
+    sums: Array
+    tolerance: float
+
+
+def input_pattern(port: Port) -> Array:
+    """The values to repeat. For a picture, each row is one colour."""
+    # PCG64's raw stream is fixed for all NumPy versions, unlike the distributions made from it.
+    noise = (np.random.PCG64(0).random_raw(3 * PATTERN_LENGTH) % 256).astype(np.int64)
+    if port.is_picture and port.shape[-3] == 3:
+        # MicroPython images are RGB565. These colours pass through it unchanged.
+        levels = np.array(_RGB565_LEVELS)
+        return np.rint(noise.reshape(-1, 3) % (levels + 1) * 255 / levels).astype(np.uint8)
+    if port.is_picture:
+        return noise[:PATTERN_LENGTH, None].astype(np.uint8)
+    if port.dtype == "uint8":
+        # MaixPy takes these bytes packed into floats, and 127 and 255 could make a NaN.
+        return (noise[:PATTERN_LENGTH] & 0xFE).astype(np.uint8)
+    return (noise[:PATTERN_LENGTH] / 128 - 1).astype(np.float32)
+
+
+def known_input(port: Port) -> Array:
+    pattern = input_pattern(port)
+    if not port.is_picture:
+        return np.resize(pattern, port.elements).reshape(port.shape)
+    y, x = np.indices(port.shape[-2:])
+    patches = x // PATCH_WIDTH + PATCH_ROW_STEP * (y // PATCH_HEIGHT)
+    return np.moveaxis(pattern[patches % PATTERN_LENGTH], -1, 0).reshape(port.shape)
+
+
+def answers(outputs: Sequence[Array]) -> tuple[Answer, ...]:
+    return tuple(_answer(output.ravel()) for output in outputs)
+
+
+def _answer(values: Array) -> Answer:
+    stretch = ceil_div(len(values), _MOST_SUMS)
+    sums = np.add.reduceat(values.astype(np.float64), np.arange(0, len(values), stretch))
+    if values.dtype == np.uint8:
+        return Answer(stretch, sums, 0.5)
+    # The board's floats are not defined to the bit, and it sums in single precision. One 8-bit step
+    # is about 4e-3 of the peak, so it still shows.
+    peak = max(float(np.abs(values).max()), 1e-30)
+    return Answer(stretch, sums, peak * (1e-4 + 2e-6 * stretch))

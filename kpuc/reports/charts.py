@@ -1,0 +1,89 @@
+"""The page's three SVG charts. They share one horizontal axis, with a column for the input and each layer."""
+
+from collections.abc import Iterable, Sequence
+
+from kpuc.reports.estimate import Estimate
+from kpuc.reports.markup import Html, joined, tag
+from kpuc.reports.memory_map import INPUT, Block, MemoryMap
+from kpuc.reports.phrases import round_step, step_ticks
+from kpuc.reports.text import size_text
+
+_HEIGHT = 1000
+_THINNEST = 10
+
+
+def time_chart(estimate: Estimate) -> Html:
+    times = (estimate.input, *estimate.layers)
+    top = max(1.0, *(time.us for time in times)) * 1.04
+    bars = []
+    for index, time in enumerate(times, INPUT):
+        below = 0.0
+        for cost in time.costs:
+            low, below = below, below + cost.us
+            bars.append(
+                _mark(index, index, low / top, below / top, class_=f"mark {cost.unit}", data_writer=index)
+            )
+    step = round_step(top, 3)
+    ticks = [(n * step / top, f"{n * step / 1000:g} ms") for n in range(int(top / step) + 1)]
+    return _chart("time", "Estimated time of each layer", len(times), bars, ticks)
+
+
+def memory_chart(name: str, memory: MemoryMap, layers: int) -> Html:
+    extent = max(memory.size_bytes, 1)
+
+    def mark(block: Block) -> Html:
+        return _mark(
+            block.first,
+            block.last,
+            (block.start - memory.start) / extent,
+            (block.stop - memory.start) / extent,
+            tag("title", f"{size_text(block.stop - block.start)} at {block.start:#x}"),
+            class_=f"mark block {block.role}",
+            data_writer=block.writer,
+            data_readers=" ".join(map(str, block.readers)),
+        )
+
+    step = 1 << (extent // 5).bit_length()
+    addresses = range(memory.start + -memory.start % step, memory.stop + 1, step)
+    ticks = [((address - memory.start) / extent, f"{address:#x}") for address in addresses]
+    return _chart(name, f"{memory.title}, address against time", layers + 1, map(mark, memory.blocks), ticks)
+
+
+def axes(estimate: Estimate) -> Html:
+    """Labels by layer, and by time for when the page's switch asks for that."""
+    columns, total = len(estimate.layers) + 1, max(estimate.total.us, 1.0)
+    by_layer = [((tick + 1.5) / columns, str(tick)) for tick in step_ticks(columns - 1, most=14)]
+    step = round_step(total, 8)
+    by_time = [(n * step / total, f"{n * step / 1000:g} ms") for n in range(int(total / step) + 1)]
+    return joined(
+        tag("div", *_labels(ticks, "left"), class_="steps", id=name, hidden=hidden)
+        for name, ticks, hidden in (("layer-steps", by_layer, None), ("time-steps", by_time, ""))
+    )
+
+
+def _mark(first: int, last: int, low: float, high: float, *content: Html, **attributes: object) -> Html:
+    height = max((high - low) * _HEIGHT, _THINNEST if content else 0)
+    top = max(_HEIGHT * (1 - low) - height, 0)
+    place = {"x": first + 1, "width": last - first + 1, "y": f"{top:.1f}", "height": f"{height:.1f}"}
+    return tag("rect", *content, **place, data_first=first, data_last=last, **attributes)
+
+
+def _chart(
+    name: str, label: str, columns: int, marks: Iterable[Html], ticks: Sequence[tuple[float, str]]
+) -> Html:
+    heights = (f"{_HEIGHT * (1 - at):.1f}" for at, _ in ticks)
+    picture = tag(
+        "svg",
+        *(tag("line", x1=0, x2=columns, y1=y, y2=y) for y in heights),
+        tag("rect", class_="cursor", width=0, height=_HEIGHT),
+        *marks,
+        viewBox=f"0 0 {columns} {_HEIGHT}",
+        preserveAspectRatio="none",
+        role="img",
+        aria_label=label,
+    )
+    return tag("div", tag("div", *_labels(ticks, "bottom"), class_="scale"), picture, class_="chart", id=name)
+
+
+def _labels(ticks: Sequence[tuple[float, str]], side: str) -> list[Html]:
+    return [tag("span", text, style=f"{side}:{at:.2%}") for at, text in ticks]
