@@ -14,9 +14,14 @@ from kpuc.toolchain.rewrites.driver import REACH
 from kpuc.toolchain.rewrites.patterns import as_pick, is_map, is_planar, is_pointwise, with_weights
 from kpuc.toolchain.rewrites.uses import Uses
 
+_BYTE_COPIES_PER_FLOAT = 4
+_MOST_COPIED_BYTES = 256 << 10
+
 
 def vector_product_to_conv(layer: Layer, uses: Uses) -> Layer | None:
     match layer:
+        case MatMul() if _is_much_reused(layer, uses):
+            return None
         case MatMul(a=x, b=Constant(value=value)) if x.size == x.shape[-1]:
             matrix = value.reshape(value.shape[-2:]).T
         case MatMul(a=Constant(value=value), b=x) if x.size == x.shape[-2]:
@@ -29,6 +34,8 @@ def vector_product_to_conv(layer: Layer, uses: Uses) -> Layer | None:
 def matrix_product_to_conv(layer: Layer, uses: Uses) -> Layer | None:
     """Each row becomes a pixel. A small matrix stays on the CPU, unless the rows come from a map."""
     match layer:
+        case MatMul() if _is_much_reused(layer, uses):
+            return None
         case MatMul(a=x, b=Constant(value=value)) if value.size == math.prod(value.shape[-2:]):
             depth, width = value.shape[-2:]
             if (sides := _sides(x, depth, width)) is not None:
@@ -59,6 +66,12 @@ def permute_weights(layer: Layer, uses: Uses) -> Layer | None:
     if len(np.unique(order)) < len(order):
         return None
     return with_weights(layer, source, layer.weights[:, np.argsort(order)], layer.bias)
+
+
+def _is_much_reused(product: MatMul, uses: Uses) -> bool:
+    """Each Conv has its own copy of the weights, where the steps of a recurrent layer could share one."""
+    copies = ((uses[x], x.size) for x in product.inputs if isinstance(x, Constant))
+    return any(count > _BYTE_COPIES_PER_FLOAT and count * size > _MOST_COPIED_BYTES for count, size in copies)
 
 
 def _conv(x: Layer, matrix: Array) -> Conv:

@@ -3,6 +3,7 @@
 from kpuc.toolchain.ir.graph import Graph
 from kpuc.toolchain.rewrites import affines, curves, dense, hoisting, identities, layout, picks, windows
 from kpuc.toolchain.rewrites.driver import Rule, rewrite
+from kpuc.toolchain.rewrites.egraph.explore import explore
 from kpuc.toolchain.rewrites.sparsity import drop_idle_channels
 
 _ALWAYS: tuple[Rule, ...] = (
@@ -53,6 +54,8 @@ def simplify(graph: Graph, *, quantized: bool) -> Graph:
     """The same function, in the form that is cheapest on the KPU, or on the CPU if not `quantized`."""
     rules = ordered_rules(quantized=quantized)
     graph = rewrite(graph, rules)
+    if (cheapest := explore(graph, quantized=quantized).graph) is not graph:
+        graph = rewrite(cheapest, rules)
     if (sparse := drop_idle_channels(graph)) is not graph:
         graph = rewrite(sparse, rules)
     return rewrite(graph, [affines.line_to_affine]) if quantized else graph
