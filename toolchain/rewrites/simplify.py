@@ -4,7 +4,7 @@ from kpuc.toolchain.ir.graph import Graph
 from kpuc.toolchain.rewrites import affines, curves, dense, hoisting, identities, layout, picks, windows
 from kpuc.toolchain.rewrites.driver import Rule, rewrite
 from kpuc.toolchain.rewrites.egraph.explore import explore
-from kpuc.toolchain.rewrites.sparsity import drop_idle_channels
+from kpuc.toolchain.rewrites.sparsity import drop_idle_channels, zero_negligible_weights
 
 _ALWAYS: tuple[Rule, ...] = (
     identities.fold_constants,
@@ -56,6 +56,8 @@ def simplify(graph: Graph, *, quantized: bool) -> Graph:
     graph = rewrite(graph, rules)
     if (cheapest := explore(graph, quantized=quantized).graph) is not graph:
         graph = rewrite(cheapest, rules)
+    if quantized:
+        graph = rewrite(graph, [zero_negligible_weights])
     if (sparse := drop_idle_channels(graph)) is not graph:
         graph = rewrite(sparse, rules)
     return rewrite(graph, [affines.line_to_affine]) if quantized else graph

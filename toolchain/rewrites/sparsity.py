@@ -12,6 +12,22 @@ from kpuc.toolchain.ir.moves import Concat, Nearest
 from kpuc.toolchain.rewrites.channels import with_channels
 from kpuc.toolchain.rewrites.labels import labelled
 from kpuc.toolchain.rewrites.patterns import as_pick, for_each_weight, is_map, pick, with_weights
+from kpuc.toolchain.rewrites.uses import Uses
+
+# Weight decay leaves a dead channel's weights near 1e-30, not at zero. Live ones differ by far less than this.
+_NEGLIGIBLE = 1e-12
+
+
+def zero_negligible_weights(layer: Layer, uses: Uses) -> Layer | None:
+    """Whole filters, and all of a channel's weights, that are negligible beside the layer's largest."""
+    if not isinstance(layer, Conv):
+        return None
+    sizes = np.abs(layer.weights).max((2, 3))
+    matters = sizes >= _NEGLIGIBLE * sizes.max()
+    kept = np.outer(matters.any(1), matters.any(0))
+    if not np.isfinite(sizes).all() or not sizes[~kept].any():
+        return None
+    return with_weights(layer, layer.x, layer.weights * kept[:, :, None, None], layer.bias)
 
 
 def drop_idle_channels(graph: Graph) -> Graph:

@@ -17,6 +17,7 @@ from kpuc.toolchain.ir.layers import (
     MatMul,
     Pool,
     Reduce,
+    Softmax,
 )
 from kpuc.toolchain.ir.moves import Concat, Gather, Move, Pad, Reshape, Slice, Transpose
 from kpuc.toolchain.rewrites.patterns import is_map
@@ -87,6 +88,9 @@ def cpu_us(layer: Layer) -> float:
             return latency.REDUCE.us(layer.size * math.prod(layer.window.size))
         case Reduce():
             return latency.REDUCE.us(layer.x.size)
+        case Softmax(axis=axis) if math.prod(layer.shape[axis + 1 :]) > 1:
+            # The runtimes normalise only along the last axis.
+            return latency.TRANSCENDENTAL.us(layer.size) + 2 * latency.REARRANGE.us(layer.size)
         case Bilinear():
             return latency.BILINEAR.us(layer.size)
     return latency.TRANSCENDENTAL.us(layer.size)
