@@ -39,11 +39,11 @@ class Answer:
 def input_pattern(port: Port) -> Array:
     """The values to repeat. For a picture, each row is one colour."""
     # PCG64's raw stream is fixed for all NumPy versions, unlike the distributions made from it.
-    noise = (np.random.PCG64(0).random_raw(3 * PATTERN_LENGTH) % 256).astype(np.int64)
+    noise: Array = (np.random.PCG64(0).random_raw(3 * PATTERN_LENGTH) % 256).astype(np.int64)
     if port.is_picture and port.shape[-3] == 3:
         # MicroPython images are RGB565. These colours pass through it unchanged.
         levels = np.array(_RGB565_LEVELS)
-        return np.rint(noise.reshape(-1, 3) % (levels + 1) * 255 / levels).astype(np.uint8)
+        return np.asarray(np.rint(noise.reshape(-1, 3) % (levels + 1) * 255 / levels), np.uint8)
     if port.is_picture:
         return noise[:PATTERN_LENGTH, None].astype(np.uint8)
     if port.dtype == "uint8":
@@ -58,7 +58,7 @@ def known_input(port: Port) -> Array:
         return np.resize(pattern, port.elements).reshape(port.shape)
     y, x = np.indices(port.shape[-2:])
     patches = x // PATCH_WIDTH + PATCH_ROW_STEP * (y // PATCH_HEIGHT)
-    return np.moveaxis(pattern[patches % PATTERN_LENGTH], -1, 0).reshape(port.shape)
+    return np.asarray(np.moveaxis(pattern[patches % PATTERN_LENGTH], -1, 0).reshape(port.shape))
 
 
 def answers(outputs: Sequence[Array]) -> tuple[Answer, ...]:

@@ -7,6 +7,7 @@ from kpuc.reports.markup import Html, joined, tag
 from kpuc.reports.memory_map import INPUT, Block, MemoryMap
 from kpuc.reports.phrases import round_step, step_ticks
 from kpuc.reports.text import size_text
+from kpuc.toolchain.chip import LINE_BYTES
 
 _HEIGHT = 1000
 _THINNEST = 10
@@ -37,15 +38,19 @@ def memory_chart(name: str, memory: MemoryMap, layers: int) -> Html:
             block.last,
             (block.start - memory.start) / extent,
             (block.stop - memory.start) / extent,
-            tag("title", f"{size_text(block.stop - block.start)} at {block.start:#x}"),
+            tag(
+                "title",
+                f"{size_text(block.stop - block.start)} at {memory.unit} {memory.address_text(block.start)}",
+            ),
             class_=f"mark block {block.role}",
             data_writer=block.writer,
             data_readers=" ".join(map(str, block.readers)),
         )
 
-    step = 1 << (extent // 5).bit_length()
+    unit_bytes = LINE_BYTES if memory.unit == "line" else 1
+    step = round_step(extent / unit_bytes, 6) * unit_bytes
     addresses = range(memory.start + -memory.start % step, memory.stop + 1, step)
-    ticks = [((address - memory.start) / extent, f"{address:#x}") for address in addresses]
+    ticks = [((address - memory.start) / extent, memory.address_text(address)) for address in addresses]
     return _chart(name, f"{memory.title}, address against time", layers + 1, map(mark, memory.blocks), ticks)
 
 

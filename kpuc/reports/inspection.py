@@ -150,13 +150,13 @@ def inspect_kmodel(
         layers=tuple(map(_layer_report, steps, model.bodies, times.layers, notes)),
         estimate=times,
         kpu_memory=MemoryMap(
-            "KPU RAM",
+            Memory.KPU,
             min((region.start for region in in_kpu), default=0),
             max((region.stop for region in in_kpu), default=0),
             memory_blocks(Memory.KPU, steps, *ends),
         ),
         main_memory=MemoryMap(
-            "Working memory", 0, model.main_memory_bytes, memory_blocks(Memory.MAIN, steps, *ends)
+            Memory.MAIN, 0, model.main_memory_bytes, memory_blocks(Memory.MAIN, steps, *ends)
         ),
         validation=validation,
         unprecedented=known.unprecedented if known else (),

@@ -31,10 +31,22 @@ class Block:
 
 @dataclass(frozen=True)
 class MemoryMap:
-    title: str
+    memory: Memory
     start: int
     stop: int
     blocks: tuple[Block, ...]
+
+    @property
+    def title(self) -> str:
+        return "KPU RAM" if self.memory == Memory.KPU else "Working memory"
+
+    @property
+    def unit(self) -> str:
+        """What the file's addresses count in this memory."""
+        return "line" if self.memory == Memory.KPU else "byte"
+
+    def address_text(self, byte: int) -> str:
+        return f"{byte // LINE_BYTES if self.memory == Memory.KPU else byte:,}"
 
     @property
     def size_bytes(self) -> int:

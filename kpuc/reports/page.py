@@ -68,7 +68,9 @@ def _asset(name: str) -> Html:
 
 def _tiles(inspection: Inspection) -> Html:
     total, validation = inspection.estimate.total, inspection.validation
-    split = ", ".join(f"{phrases.UNIT_NAMES[unit]} {total.us_of(unit) / 1000:.3g}" for unit in UNITS)
+    split = ", ".join(
+        f"{phrases.UNIT_NAMES[unit]} {total.us_of(unit) / (total.us or 1):.0%}" for unit in UNITS
+    )
     kpu_bytes, main_bytes = inspection.kpu_memory.size_bytes, inspection.main_memory.size_bytes
     level = "error" if validation.errors else "warning" if validation.warnings else "good"
     outcome = {"error": "Fails", "warning": "Has doubts", "good": "Sound"}[level]
@@ -90,7 +92,7 @@ def _tiles(inspection: Inspection) -> Html:
             f"file {size_text(inspection.file_bytes)} + working {size_text(main_bytes)}",
         ),
         tile(
-            "KPU RAM", size_text(kpu_bytes), f"{kpu_bytes / KPU_RAM_BYTES:.0%} of {size_text(KPU_RAM_BYTES)}"
+            "KPU RAM", size_text(kpu_bytes), f"{kpu_bytes / KPU_RAM_BYTES:.1%} of {size_text(KPU_RAM_BYTES)}"
         ),
         tile(
             "Validation",
@@ -112,7 +114,11 @@ def _swatch(role: str) -> Html:
 
 def _charts(inspection: Inspection) -> Html:
     def memory(name: str, each: MemoryMap) -> Html:
-        note = f"{size_text(each.size_bytes)}, address against time" if each.blocks else "not used"
+        note = (
+            f"{size_text(each.size_bytes)}, address ({each.unit}s) against time"
+            if each.blocks
+            else "not used"
+        )
         chart = charts.memory_chart(name, each, len(inspection.layers)) if each.blocks else ""
         return joined((tag("h2", each.title, tag("small", note)), chart))
 

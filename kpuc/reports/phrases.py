@@ -75,14 +75,14 @@ def region_text(region: Region) -> str:
     return f"{shape_text(region.shape)} {region.dtype.name} in {place_text(region)}"
 
 
-def round_step(extent: float, most: int) -> float:
+def round_step(extent: float, most: int) -> int:
     """The least of 1, 2, 5, 10, 20, … that divides the extent into at most this many parts."""
     steps = (factor * 10**power for power in count() for factor in (1, 2, 5))
-    return next(step for step in steps if step * most >= extent)
+    return int(next(step for step in steps if step * most >= extent))
 
 
 def step_ticks(layers: int, *, most: int) -> range:
-    return range(0, layers, int(round_step(layers, most)))
+    return range(0, layers, round_step(layers, most))
 
 
 def _bare_shape(region: Region) -> str:

@@ -131,10 +131,12 @@ class _Drawing:
         memory, columns = self.memory, self.layers + 1
         room = max(options.max_width - _LABEL_WIDTH - 1, 1)
         width = min(room // columns, 6) * columns or room
-        yield heading(f"{memory.title}: {size_text(memory.size_bytes)}", "address against layer")
+        yield heading(
+            f"{memory.title}: {size_text(memory.size_bytes)}", f"address ({memory.unit}s) against layer"
+        )
         for row, cells in reversed(list(enumerate(self._cells(width)))):
             label = {0: memory.start, _MAP_ROWS - 1: memory.stop}.get(row)
-            margin = f"{'' if label is None else f'{label:#x}':>{_LABEL_WIDTH}} "
+            margin = f"{'' if label is None else memory.address_text(label):>{_LABEL_WIDTH}} "
             yield Text.assemble((margin, "dim"), *cells, no_wrap=True, overflow="crop")
         axis = ""
         for tick in step_ticks(self.layers, most=max(width // 6, 1)):

@@ -146,7 +146,7 @@ def _v4(layer: v4.Layer, marks: Sequence[Array], shape: Shape) -> Array:
         case v4.Reduce():
             return np.asarray(x.any(axis=tuple(a for a in range(4) if shape[a] == 1), keepdims=True))
         case v4.Conv2D() | v4.QuantizedConv2D():
-            groups = x.reshape(len(x), layer.groups, -1, *x.shape[2:]).any(axis=2)
+            groups = np.asarray(x.reshape(len(x), layer.groups, -1, *x.shape[2:]).any(axis=2))
             return _v4_windows(groups, layer, 2, shape).repeat(shape[1] // layer.groups, axis=1)
         case v4.Conv2DTranspose():
             return np.asarray(x.any(axis=(1, 2, 3), keepdims=True))
