@@ -1,4 +1,4 @@
-"""Finds the fastest program that fits, by lowering and placing the graph for each format and way of saving memory."""
+"""Finds the fastest program that fits, over the formats and the ways of saving memory."""
 
 import math
 from collections.abc import Sequence
@@ -137,4 +137,4 @@ def _smaller_input(graph: Graph, share: float) -> str | None:
     sides = [side - side % (32 if side >= 64 else 8) for side in sides]
     if not min(sides):
         return None
-    return f"An input of about {shape_text(tuple(sides))} (rows x columns) would fit: export the model at that size."
+    return f"Export the model with an input of about {shape_text(tuple(sides))} (rows x columns), which fits."

@@ -1,6 +1,6 @@
 """What a build is asked for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from kpuc.quantize.techniques import ALL_TECHNIQUES, Techniques
@@ -15,7 +15,7 @@ class BuildOptions:
     quantized: bool = True
     version: Version | None = None
     """None takes whichever format is faster."""
-    preprocessing: Preprocessing = Preprocessing()
+    preprocessing: Preprocessing = field(default_factory=Preprocessing)
     firmware: Firmware = SDK
     ram_bytes: int | None = SDK.budget_bytes
     """None is unlimited."""

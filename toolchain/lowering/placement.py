@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import pairwise
 
 from kpuc.toolchain.chip import KPU_LINES, tensor_lines
 from kpuc.toolchain.ir.layer import Layer
@@ -49,7 +50,7 @@ class _Chains:
 
     def conflict(self, parts: tuple[KpuStep, ...]) -> int | None:
         """A part that cannot lie where the row needs it."""
-        pairs = list(zip(parts, parts[1:], strict=False))
+        pairs = list(pairwise(parts))
         if all(self._next.get(first) is second for first, second in pairs):
             return None
         for index, (first, second) in enumerate(pairs):
@@ -64,7 +65,7 @@ class _Chains:
         return 0 if too_long and before else None
 
     def link(self, parts: tuple[KpuStep, ...]) -> None:
-        for first, second in zip(parts, parts[1:], strict=False):
+        for first, second in pairwise(parts):
             self._next[first], self._previous[second] = second, first
 
 

@@ -1,4 +1,4 @@
-"""The patterns in a program that no shipped vendor file uses. Each follows from how the KPU addresses memory."""
+"""The patterns in a program that no shipped vendor file uses."""
 
 from collections.abc import Iterator
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import zip_longest
 
 from kpuc.toolchain.chip import ROWS, PoolType
@@ -78,7 +79,7 @@ def joined(b: Builder, maps: Sequence[Map]) -> Map:
         frames = list({_places(x): x for x in maps}.values())
         if len(frames) > 1:
             maps = b.cheapest(
-                [lambda goal=goal: _all_reframed(b, maps, goal) for goal in frames],  # type: ignore[misc]
+                [partial(_all_reframed, b, maps, goal) for goal in frames],
                 lambda result: [tensor for x in result for tensor in x.tensors],
             )
     return Map(
@@ -152,11 +153,4 @@ def _slid_to(b: Builder, x: Map, rows: Axis, columns: Axis) -> Map:
     fill = rows.fill if rows.fill != "junk" else columns.fill
     for offset in zip_longest(*moves, fillvalue=0):
         x = slid(b, x, offset, fill)
-    # An axis that did not move keeps what it held, unless the other's slides brought in something else.
-    keeps = [
-        not move and (not any(moves) or axis.fill == fill) for axis, move in zip((x.rows, x.columns), moves)
-    ]
-    return x.framed(
-        x.rows if keeps[0] and rows.fill == "junk" else rows,
-        x.columns if keeps[1] and columns.fill == "junk" else columns,
-    )
+    return x.framed(rows, columns) if any(moves) else x
