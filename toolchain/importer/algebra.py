@@ -113,6 +113,8 @@ def matrix_product(a: Layer, b: Layer) -> Layer:
     """As numpy.matmul: a vector counts as a row or a column, and the leading axes broadcast."""
     rows, columns = a.shape[-2:-1], b.shape[1:][-1:]
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    if not a.size and a.shape[-1:] == b.shape[-2:][:1]:
+        return expand(as_layer(0), batch + rows + columns)
     a = a if rows else shaped(a, (1, *a.shape))
     b = b if columns else shaped(b, (*b.shape, 1))
     if math.prod(b.shape[:-2]) == 1:

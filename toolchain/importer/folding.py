@@ -109,5 +109,10 @@ def inferred_types(node: OnnxNode) -> dict[str, onnx.TypeProto]:
     try:
         schema = onnx.defs.get_schema(node.proto.op_type, node.opset, node.proto.domain)
         return onnx.shape_inference.infer_node_outputs(schema, node.proto, types, data)
-    except (onnx.defs.SchemaError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
+    except (
+        ValueError,
+        onnx.defs.SchemaError,
+        onnx.checker.ValidationError,
+        onnx.shape_inference.InferenceError,
+    ):
         return {}

@@ -91,6 +91,8 @@ TANH = 2 / (1 + exp(X * -2)) - 1
 ERF = 2 * _normal_probability(X) - 1
 GELU = X * _normal_probability(X * math.sqrt(0.5))
 GELU_BY_TANH = X * SIGMOID.after(math.sqrt(8 / math.pi) * X * (1 + 0.044715 * SQUARE))
+# The second term restores what rounding 1 + x lost.
+LOG_OF_ONE_PLUS = log(1 + X) - (1 + X - 1 - X) / (1 + X)
 SOFTPLUS = RELU + log(1 + exp(-ABS))
 SOFTSIGN = X / (1 + ABS)
 

@@ -8,7 +8,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from kpuc.toolchain.errors import ModelError
-from kpuc.toolchain.importer.limits import FILE_BYTES
+from kpuc.toolchain.importer.limits import FILE_BYTES, NODES
 from kpuc.toolchain.importer.structure import all_nodes, subgraphs
 
 _COPY_AGAIN = "Download, copy or export the model again."
@@ -68,7 +68,12 @@ def _parse(path: Path, data: bytes) -> onnx.ModelProto:
         raise ModelError(f"{path} is empty", _COPY_AGAIN)
     try:
         model = onnx.ModelProto.FromString(data)
-        if model.graph.output and (model.opset_import or model.ir_version < 3):
+        # The opset comes after the graph, so a file cut between them still parses.
+        if (
+            model.graph.output
+            and (model.opset_import or model.ir_version < 3)
+            and _has_text_names(model.graph)
+        ):
             return model
     except (DecodeError, UnicodeDecodeError):
         pass
@@ -81,6 +86,16 @@ def _parse(path: Path, data: bytes) -> onnx.ModelProto:
     if data[0] == 0x08:
         raise ModelError(f"{path} starts like an ONNX model, but is truncated or damaged", _COPY_AGAIN)
     raise ModelError(f"{path} is not an ONNX model", "Export the model to ONNX, and give that file.")
+
+
+def _has_text_names(graph: onnx.GraphProto) -> bool:
+    """Protobuf hands over a damaged name as bytes."""
+    NODES.check(len(graph.node))
+    names = [value.name for value in (*graph.input, *graph.output, *graph.initializer)]
+    for node in all_nodes(graph.node):
+        names += [node.name, node.op_type, node.domain, *node.input, *node.output]
+        names += [attribute.name for attribute in node.attribute]
+    return all(isinstance(name, str) for name in names)
 
 
 def _stored_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:

@@ -19,6 +19,7 @@ from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import Input
 
 _TRAIN_AGAIN = "Training diverged, or the export is broken. Export an earlier checkpoint, or train again."
+_MASKED_SCORE = np.float32(-1e4)
 
 
 class Walk:
@@ -56,6 +57,7 @@ class Walk:
         self.values[name], self.dtypes[name] = value, dtype
         if not isinstance(value, Layer):
             self._constant_elements += value.size
+            self.values[name] = value = np.asarray(value)  # NumPy gives scalars for rank 0.
             if is_float(dtype) and not np.isfinite(value).all():
                 earlier = (self._first_unsound[x] for x in sources if x in self._first_unsound)
                 self._first_unsound[name] = next(earlier, name)
@@ -120,16 +122,21 @@ class Walk:
         node = None
         try:
             values = [self.find(name) if name else None for name in proto.input]
-            self._check_constants(proto, sources)
+            readers = self._readers[next(iter(proto.output), "")]
+            if proto.op_type in ("Add", "Where") and set(readers) == {"Softmax"}:
+                values = list(map(_with_finite_mask, values))
+            self._check_constants(proto, values)
             if all(name in self.values for name in sources):
                 dtypes = [self.dtypes.get(name) for name in proto.input]
-                node = OnnxNode(proto, self._opset, values, dtypes, self._readers[proto.output[0]])
+                node = OnnxNode(proto, self._opset, values, dtypes, readers)
                 self._keep(node, dispatch.translate_node(node), sources)
             elif dispatch.find_operator(proto) is None:
                 raise dispatch.unsupported(proto)
         except Refusal as refusal:
             self._record(proto, refusal)
-            for name, layer in (dispatch.stand_ins(node) if node else {}).items():
+            for name, layer in (
+                dispatch.stand_ins(node) if node and isinstance(refusal, Unsupported) else {}
+            ).items():
                 self._layers.add(layer)
                 self.define(name, layer, FLOAT)
         if len(self.problems) > problems_before or not self._lost.isdisjoint(sources):
@@ -137,15 +144,17 @@ class Walk:
             if proto.op_type != "Shape":
                 self._last_good |= dict.fromkeys(n for n in tensors_read(proto) if n not in self._lost)
 
-    def _check_constants(self, proto: onnx.NodeProto, sources: Sequence[str]) -> None:
+    def _check_constants(self, proto: onnx.NodeProto, values: Sequence[Value | None]) -> None:
         """Refuses NaN and infinity where they meet a run-time tensor."""
-        unsound = [name for name in sources if name in self._first_unsound]
-        if not unsound or all(isinstance(self.values.get(name), np.ndarray) for name in sources):
+        named = {name: value for name, value in zip(proto.input, values, strict=True) if name}
+        if all(isinstance(value, np.ndarray) for value in named.values()):
             return
         operator = dispatch.find_operator(proto)
-        for name in unsound:
-            has_nan = np.isnan(np.asarray(self.values[name])).any()
-            if has_nan or (operator and not operator.takes_infinity):
+        for name, value in named.items():
+            if name not in self._first_unsound or not isinstance(value, np.ndarray):
+                continue
+            has_nan = np.isnan(value).any()
+            if has_nan or (operator and not operator.takes_infinity and np.isinf(value).any()):
                 cause = f"tensor '{self._first_unsound[name]}' holds {'NaN' if has_nan else 'infinity'}"
                 self._record(proto, Refusal(cause, _TRAIN_AGAIN))
 
@@ -196,3 +205,10 @@ class Walk:
                 inputs_to_bind=inputs,
             )
         )
+
+
+def _with_finite_mask(value: Value | None) -> Value | None:
+    """Attention hides scores from Softmax with minus infinity, which no calibration could measure."""
+    if not isinstance(value, np.ndarray) or not is_float(value.dtype):
+        return value
+    return np.where(value.astype(FLOAT) < -1e30, _MASKED_SCORE, value.astype(FLOAT))

@@ -2,12 +2,14 @@
 
 import numpy as np
 
-from kpuc.toolchain.importer.algebra import gather
+from kpuc.toolchain.importer.algebra import expand, gather
 from kpuc.toolchain.importer.limits import check_shape
 from kpuc.toolchain.importer.node import OnnxNode, wrap_axis
 from kpuc.toolchain.importer.registry import imports
+from kpuc.toolchain.importer.tensors import FLOAT
 from kpuc.toolchain.ir.arrays import Array
 from kpuc.toolchain.ir.layer import Layer, require_shape
+from kpuc.toolchain.ir.layers import Constant
 from kpuc.toolchain.ir.moves import Gather, Pad, Slice, reshape
 
 _CONSTANT_INDICES = "Constant indices"
@@ -62,12 +64,17 @@ def pad(node: OnnxNode) -> Layer:
     pads = [(0, 0)] * len(x.shape)
     for axis, before, after in zip(axes, amounts[: len(axes)], amounts[len(axes) :], strict=True):
         pads[wrap_axis(axis, len(x.shape))] = before, after
-    check_shape(tuple(length + sum(ends) for length, ends in zip(x.shape, pads, strict=True)))
+    dims = tuple(length + sum(ends) for length, ends in zip(x.shape, pads, strict=True))
+    check_shape(dims)
     # Negative amounts crop.
     x = _sliced(x, [range(max(0, -a), n - max(0, -b)) for n, (a, b) in zip(x.shape, pads, strict=True)])
     pads = [(max(0, before), max(0, after)) for before, after in pads]
     if mode == "constant":
         fill = 0.0 if value is None or not value.size else float(value.item())
+        if not x.size:
+            return expand(
+                Constant(value=np.asarray(fill, node.dtype(0) if node.is_constant else FLOAT)), dims
+            )
         return Pad(x=x, pads=tuple(pads), value=fill) if any(map(any, pads)) else x
     for axis, ends in enumerate(pads):
         if any(ends):

@@ -9,18 +9,23 @@ from kpuc.toolchain.importer.operators.reduction import reduce
 from kpuc.toolchain.importer.problems import Unsupported
 from kpuc.toolchain.importer.registry import imports
 from kpuc.toolchain.ir.layer import Layer, require_shape
-from kpuc.toolchain.ir.layers import Constant, MatMul
+from kpuc.toolchain.ir.layers import Constant
 from kpuc.toolchain.ir.moves import reshape
 
 
 @imports("Gemm")
 def gemm(node: OnnxNode) -> Layer:
     node.ignore("broadcast")  # Before opset 7 it allowed what is now always allowed.
-    a = transpose(node.input(0), (1, 0) if node.attribute("transA", 0) else (0, 1))
-    b = transpose(node.input(1), (1, 0) if node.attribute("transB", 0) else (0, 1))
+    a, b = (_swapped(node.input(i), node.attribute(name, 0)) for i, name in enumerate(("transA", "transB")))
     alpha, beta = node.attribute("alpha", 1.0), node.attribute("beta", 1.0)
-    y = MatMul(a=a, b=scale(b, alpha)) if isinstance(b, Constant) else scale(MatMul(a=a, b=b), alpha)
-    return add(y, scale(node.input(2), beta)) if node.has_input(2) else y
+    y = matrix_product(a, scale(b, alpha)) if isinstance(b, Constant) else scale(matrix_product(a, b), alpha)
+    node.ignore(2)  # Where beta is zero.
+    return add(y, scale(node.input(2), beta)) if node.has_input(2) and beta else y
+
+
+def _swapped(x: Layer, wanted: int) -> Layer:
+    axes = range(len(x.shape))
+    return transpose(x, [*axes[:-2], *axes[-2:][::-1]]) if wanted else x
 
 
 @imports("MatMul")

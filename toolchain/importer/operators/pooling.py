@@ -12,6 +12,7 @@ from kpuc.toolchain.importer.node import OnnxNode
 from kpuc.toolchain.importer.operators import sliding
 from kpuc.toolchain.importer.operators.reduction import lp_norm, reduce
 from kpuc.toolchain.importer.operators.sliding import Slide
+from kpuc.toolchain.importer.problems import Unsupported
 from kpuc.toolchain.importer.registry import imports
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import Pool
@@ -28,7 +29,14 @@ def max_pool(node: OnnxNode) -> Layer:
 def average_pool(node: OnnxNode) -> Layer:
     x, slides = node.input(0), _slides(node)
     pads = [slide.pads for slide in sliding.padded_slides(node, node.needed("kernel_shape"))]
-    if node.attribute("count_include_pad", 0) and any(map(any, pads)):
+    counts_padding = node.attribute("count_include_pad", 0)
+    if counts_padding and any(s.dilation > 1 and s.pads != own for s, own in zip(slides, pads, strict=True)):
+        raise Unsupported(
+            "with dilations, ceil_mode and count_include_pad together, ONNX's tests and onnxruntime disagree "
+            "on the result",
+            "Export the model with explicit padding in place of ceil_mode.",
+        )
+    if counts_padding and any(map(any, pads)):
         # The cells that ceil_mode adds are never counted, so they stay the pool's own padding.
         x = Pad(x=x, pads=((0, 0), (0, 0), *pads))
         slides = [replace(s, pads=(0, s.pads[1] - after)) for s, (_, after) in zip(slides, pads, strict=True)]

@@ -24,8 +24,14 @@ def lp_norm(x: Layer, p: float, axes: Iterable[int]) -> Layer:
 
 
 def log_of_summed_exponentials(x: Layer, axes: Sequence[int]) -> Layer:
-    """For values from which the largest has been taken away."""
-    return curve(reduce(curve(x, formulas.exp(X)), "sum", axes), formulas.log(X))
+    """For values from which the largest has been taken away.
+
+    The largest adds exactly 1. It is kept out of the sum, where it would round the smallest terms away.
+    """
+    is_smaller = formulas.is_positive(-X)
+    smaller = reduce(curve(x, formulas.exp(X) * is_smaller), "sum", axes)
+    ties = subtract(reduce(curve(x, 1 - is_smaller), "sum", axes), 1)
+    return curve(add(smaller, ties), formulas.LOG_OF_ONE_PLUS)
 
 
 def _log_sum_exp(x: Layer, axes: Sequence[int]) -> Layer:

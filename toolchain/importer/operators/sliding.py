@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from kpuc.toolchain.importer.limits import check_shape
 from kpuc.toolchain.importer.node import OnnxNode
 from kpuc.toolchain.importer.problems import Refusal
 from kpuc.toolchain.ir.arrays import Pair, Shape
@@ -35,7 +36,9 @@ def stated_slides(node: OnnxNode, sizes: Sequence[int]) -> list[Slide]:
         raise Refusal(f"a window with {rank} axes does not suit an input of rank {len(node.shape(0))}")
     if min(*sizes, *strides, *dilations) < 1 or min(pads) < 0:
         raise Refusal("its kernel, strides and dilations have to be positive, and its pads not negative")
-    ends = zip(pads[:rank], pads[rank:], strict=True)
+    ends = list(zip(pads[:rank], pads[rank:], strict=True))
+    padded = [length + sum(pair) for length, pair in zip(node.shape(0)[2:], ends, strict=True)]
+    check_shape((*node.shape(0)[:2], *padded), "its padded input")
     return [Slide(*each) for each in zip(sizes, strides, dilations, ends, strict=True)]
 
 
