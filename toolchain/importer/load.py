@@ -1,6 +1,7 @@
 """From an ONNX model to a Graph."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,14 @@ from kpuc.toolchain.errors import ModelError
 from kpuc.toolchain.importer import interface
 from kpuc.toolchain.importer.model_file import read_model
 from kpuc.toolchain.importer.problems import NodesRefused
-from kpuc.toolchain.importer.structure import needed_nodes, tensors_read, true_opset, with_functions_inlined
+from kpuc.toolchain.importer.structure import (
+    needed_nodes,
+    tensors_read,
+    true_opset,
+    with_functions_inlined,
+    without_sequences,
+)
+from kpuc.toolchain.importer.tensors import is_whole
 from kpuc.toolchain.importer.walk import Walk
 from kpuc.toolchain.ir.arrays import Array, Shape
 from kpuc.toolchain.ir.graph import Graph
@@ -41,13 +49,15 @@ def import_model(
     for name, array in interface.bound_values(graph, bindings or {}).items():
         walk.define(name, array, array.dtype)
     declarations = {value.name: value for value in graph.input if not walk.has(value.name)}
-    nodes = needed_nodes(graph.node, names, lambda name: name in declarations or walk.has(name))
+    nodes = needed_nodes(
+        without_sequences(graph.node), names, lambda name: name in declarations or walk.has(name)
+    )
     # Only a cut drops inputs: otherwise the board supplies all that the model declares.
     needed = {*names, *(name for node in nodes for name in tensors_read(node))} if outputs else None
     for layer in interface.free_inputs(list(declarations.values()), input_shapes or {}, needed):
         dtype = interface.input_type(declarations[layer.name])
         interface.require_numeric(layer.name, dtype)
-        walk.add_input(layer, dtype)
+        walk.add_input(replace(layer, whole=is_whole(dtype)), dtype)
 
     walk.run(nodes)
     if walk.problems:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from kpuc.toolchain.errors import ModelError
 from kpuc.toolchain.importer.limits import FILE_BYTES, NODES
@@ -67,7 +67,7 @@ def _parse(path: Path, data: bytes) -> onnx.ModelProto:
     if not data:
         raise ModelError(f"{path} is empty", _COPY_AGAIN)
     try:
-        model = onnx.ModelProto.FromString(data)
+        model: onnx.ModelProto = onnx.ModelProto.FromString(data)
         # The opset comes after the graph, so a file cut between them still parses.
         if (
             model.graph.output

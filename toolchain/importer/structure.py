@@ -89,6 +89,19 @@ def needed_nodes(
     return order
 
 
+def without_sequences(nodes: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
+    """PyTorch writes `chunk` and `unbind` as a sequence and picks from it. Each pick becomes one node."""
+    splits = {name: node for node in nodes if node.op_type == "SplitToSequence" for name in node.output}
+    result = []
+    for node in nodes:
+        if node.op_type == "SequenceAt" and len(node.input) == 2 and (split := splits.get(node.input[0])):
+            inputs = [*[*split.input, ""][:2], node.input[1]]
+            node = onnx.helper.make_node(split.op_type, inputs, node.output, node_name(node))
+            node.attribute.extend(split.attribute)
+        result.append(node)
+    return result
+
+
 def with_functions_inlined(model: onnx.ModelProto) -> onnx.ModelProto:
     """Also holds the model to the limit on nodes, before nested functions can multiply them."""
     NODES.check(len(model.graph.node))

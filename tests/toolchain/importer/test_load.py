@@ -62,7 +62,8 @@ def test_half_precision_is_computed_as_float32():
 def test_bytes_as_input():
     net = Net()
     model = net.model(net.Cast(net.Transpose(net.input(1, 4, 3, dtype=np.uint8)), to=TensorProto.FLOAT))
-    assert_imports_correctly(model, [np.arange(12, dtype=np.uint8).reshape(1, 1, 4, 3) * 20])
+    graph = assert_imports_correctly(model, [np.arange(12, dtype=np.uint8).reshape(1, 1, 4, 3) * 20])
+    assert graph.inputs[0].whole
 
 
 @pytest.mark.parametrize("function_opset", [13, 14])

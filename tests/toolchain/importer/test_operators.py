@@ -1,12 +1,14 @@
 """Operators against onnxruntime, in the forms that ONNX's node tests leave out."""
 
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 from onnx import TensorProto
+from onnxruntime import quantization
 
 from kpuc.toolchain.importer.load import import_model
 from kpuc.toolchain.importer.operators.activations import CURVES
@@ -60,6 +62,20 @@ CASES = {
         (2, 3, 4),
         lambda n, x: n.Einsum(x, n.random(4, 5), x, equation="bij,jk,bil->lk"),
     ),
+    "slices assigned": (
+        13,
+        (2, 5),
+        lambda n, x: n.ScatterND(
+            x, np.stack(np.meshgrid([0, 1], [1, 2, 4], indexing="ij"), -1), n.random(2, 3)
+        ),
+    ),
+    "rows assigned out of order": (
+        13,
+        (4, 3),
+        lambda n, x: n.ScatterND(n.random(5, 3), [[3], [0], [-1], [1]], x),
+    ),
+    "piece of a sequence": (13, MAP, lambda n, x: n.SequenceAt(n.SplitToSequence(x, 4, axis=3), -1)),
+    "unbound axis": (13, MAP, lambda n, x: n.SequenceAt(n.SplitToSequence(x, axis=1, keepdims=0), 2)),
     "exact constant sizes": (
         13,
         (1, 49),
@@ -207,3 +223,22 @@ def test_quantized_operators_and_moves_between_them():
     y = net.QLinearConv(x, *before, *weights, *after, np.array([9000, -9000, 0], np.int32))
     y = net.DequantizeLinear(net.Flatten(net.MaxPool(y, kernel_shape=[2, 2])), *after)
     assert_imports_correctly(net.model(y), tolerance=0.03)
+
+
+@pytest.mark.parametrize("form", ["QDQ", "QOperator"])
+def test_what_onnxruntime_quantizes(tmp_path, form):
+    net = Net()
+    x = net.Relu(net.conv(net.input(1, 3, 8, 8), 4))
+    x = net.Concat(net.Add(net.conv(x, 4), x), net.Mul(x, x), axis=1)
+    model = net.model(net.dense(net.Flatten(net.GlobalAveragePool(x)), 5))
+    inputs = random_inputs(model, samples=8)
+    feeds = ({"input": x} for x in inputs[0])
+    quantization.quantize_static(
+        net.save(tmp_path / "float.onnx", model.graph.output[0].name),
+        tmp_path / "int8.onnx",
+        SimpleNamespace(get_next=lambda: next(feeds, None)),
+        quant_format=quantization.QuantFormat[form],
+        activation_type=quantization.QuantType.QUInt8,
+        per_channel=True,
+    )
+    assert_imports_correctly(tmp_path / "int8.onnx", inputs, like=model, tolerance=0.03)

@@ -37,19 +37,25 @@ def take(node: OnnxNode) -> Layer:
 
 @imports("GatherElements", note=_CONSTANT_INDICES, any_type=True)
 def take_elements(node: OnnxNode) -> Layer:
-    x, indices = node.input(0), node.constant(1)
-    axis = node.axis(0, len(x.shape))
-    coordinates = list(np.indices(indices.shape, sparse=True))
-    coordinates[axis] = _wrapped(indices, x.shape[axis])
-    flat = np.asarray(np.ravel_multi_index(coordinates, x.shape))
-    return reshape(gather(reshape(x, (x.size,)), 0, flat.ravel()), indices.shape)
+    x = node.input(0)
+    flat = np.asarray(np.ravel_multi_index(element_coordinates(node), x.shape))
+    return reshape(gather(reshape(x, (x.size,)), 0, flat.ravel()), flat.shape)
+
+
+def element_coordinates(node: OnnxNode) -> list[Array]:
+    """For each axis of the first input, where the indices in the second point."""
+    shape, indices = node.shape(0), node.constant(1)
+    axis = node.axis(0, len(shape))
+    coordinates: list[Array] = list(np.indices(indices.shape, sparse=True))
+    coordinates[axis] = _wrapped(indices, shape[axis])
+    return coordinates
 
 
 @imports("GatherND", note=_CONSTANT_INDICES, any_type=True)
 def take_points(node: OnnxNode) -> Layer:
     x, indices, shared = node.input(0), node.constant(1), node.attribute("batch_dims", 0)
     points, depth = indices.shape[:-1], shared + indices.shape[-1]
-    coordinates = [*np.indices(points, sparse=True)[:shared]]
+    coordinates: list[Array] = [*np.indices(points, sparse=True)[:shared]]
     coordinates += [_wrapped(indices[..., axis - shared], x.shape[axis]) for axis in range(shared, depth)]
     flat = np.asarray(np.ravel_multi_index(coordinates, x.shape[:depth]))
     rows = reshape(x, (int(np.prod(x.shape[:depth])), *x.shape[depth:]))

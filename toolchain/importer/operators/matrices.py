@@ -3,8 +3,11 @@
 import math
 import string
 
-from kpuc.toolchain.importer.algebra import add, matrix_product, scale, shaped, transpose
-from kpuc.toolchain.importer.node import OTHER_OPERATORS, OnnxNode
+import numpy as np
+
+from kpuc.toolchain.importer.algebra import add, as_layer, matrix_product, scale, shaped, transpose
+from kpuc.toolchain.importer.limits import check_shape
+from kpuc.toolchain.importer.node import OTHER_OPERATORS, OnnxNode, wrap_axis
 from kpuc.toolchain.importer.operators.reduction import reduce
 from kpuc.toolchain.importer.problems import Unsupported
 from kpuc.toolchain.importer.registry import imports
@@ -31,6 +34,20 @@ def _swapped(x: Layer, wanted: int) -> Layer:
 @imports("MatMul")
 def matmul(node: OnnxNode) -> Layer:
     return matrix_product(*node.inputs())
+
+
+@imports("CumSum")
+def running_sum(node: OnnxNode) -> Layer:
+    x = node.input(0)
+    axis = wrap_axis(int(node.constant(1).item()), len(x.shape))
+    check_shape((x.shape[axis],) * 2, "its matrix")
+    counted = np.tri(x.shape[axis], k=-node.attribute("exclusive", 0), dtype=np.float32)
+    order = list(range(len(x.shape)))
+    order[axis], order[-1] = order[-1], order[axis]
+    sums = matrix_product(
+        transpose(x, order), as_layer(counted if node.attribute("reverse", 0) else counted.T)
+    )
+    return transpose(sums, order)
 
 
 @imports("Einsum", note="No index twice in one operand")

@@ -7,14 +7,17 @@ from kpuc.toolchain.importer.algebra import (
     add,
     along,
     binary,
+    concat,
     curve,
     divide,
     matrix_product,
     multiply,
     subtract,
+    transpose,
 )
 from kpuc.toolchain.importer.node import OnnxNode, Value
 from kpuc.toolchain.importer.operators.convolution import NOTE, convolve
+from kpuc.toolchain.importer.operators.reduction import reduce
 from kpuc.toolchain.importer.problems import Refusal, Unsupported
 from kpuc.toolchain.importer.registry import imports
 from kpuc.toolchain.importer.tensors import FLOAT, Dtype, element_type
@@ -63,6 +66,32 @@ def quantized_matmul(node: OnnxNode) -> Layer:
 def quantized_arithmetic(node: OnnxNode) -> Layer:
     combine = add if node.proto.op_type == "QLinearAdd" else multiply
     return quantized(node, combine(dequantized(node, 0), dequantized(node, 3)), 6, node.dtype(0))
+
+
+@imports("com.microsoft.QLinearGlobalAveragePool", any_type=True)
+def quantized_global_pool(node: OnnxNode) -> Layer:
+    node.choice("channels_last", 0)
+    x = dequantized(node, 0)
+    return quantized(node, reduce(x, "mean", range(2, len(x.shape))), 3, node.dtype(0))
+
+
+@imports("com.microsoft.QLinearConcat", any_type=True)
+def quantized_concat(node: OnnxNode) -> Layer:
+    parts = [dequantized(node, index) for index in range(2, len(node.values), 3)]
+    return quantized(node, concat(parts, node.axis(1, len(parts[0].shape))), 0, node.dtype(1))
+
+
+@imports("com.microsoft.QGemm", any_type=True)
+def quantized_gemm(node: OnnxNode) -> Layer:
+    node.choice("transA", 0)
+    node.choice("alpha", 1.0)
+    swapped = node.attribute("transB", 0)
+    weights = transpose(dequantized(node, 3, axis=0 if swapped else 1), (1, 0) if swapped else (0, 1))
+    y = matrix_product(dequantized(node, 0), weights)
+    if node.has_input(6):
+        y = add(y, node.floats(6) * node.floats(1) * node.floats(4))
+    node.result_type = FLOAT
+    return quantized(node, y, 7, node.dtype(8)) if node.has_input(7) else y
 
 
 def quantized(node: OnnxNode, x: Layer, scale_index: int, dtype: Dtype) -> Layer:

@@ -7,9 +7,9 @@ import numpy as np
 
 from kpuc.toolchain.importer.algebra import concat, expand, transpose
 from kpuc.toolchain.importer.limits import check_shape
-from kpuc.toolchain.importer.node import OnnxNode, Value, wrap_axis
+from kpuc.toolchain.importer.node import OTHER_OPERATORS, OnnxNode, Value, wrap_axis
 from kpuc.toolchain.importer.operators.normalization import EVAL_MODE
-from kpuc.toolchain.importer.problems import Refusal
+from kpuc.toolchain.importer.problems import Refusal, Unsupported
 from kpuc.toolchain.importer.registry import imports
 from kpuc.toolchain.ir.arrays import Shape, shape_text
 from kpuc.toolchain.ir.layer import Layer, require_shape
@@ -92,6 +92,20 @@ def split(node: OnnxNode) -> list[Layer]:
     else:
         borders = [min(length, index * -(-length // count)) for index in range(count + 1)]
     return [slice_axis(x, axis, range(*ends)) for ends in itertools.pairwise(borders)]
+
+
+@imports("SplitToSequence", note="Read by SequenceAt at constant positions", any_type=True)
+def piece_of_split(node: OnnxNode) -> Layer:
+    """The third input is the position: see `structure.without_sequences`."""
+    if not node.has_input(2):
+        raise Unsupported("its sequence is used as a whole, and a kmodel only holds tensors", OTHER_OPERATORS)
+    x, keeps_axis = node.input(0), node.attribute("keepdims", 1) or node.has_input(1)
+    axis = node.axis(0, len(x.shape))
+    length, sizes = x.shape[axis], node.constant(1) if node.has_input(1) else np.array(1)
+    borders = [0, *itertools.accumulate(sizes)] if sizes.ndim else [*range(0, length, sizes), length]
+    start, stop = list(itertools.pairwise(borders))[int(node.constant(2).item())]
+    y = slice_axis(x, axis, range(start, stop))
+    return y if keeps_axis else reshape(y, x.shape[:axis] + x.shape[axis + 1 :])
 
 
 @imports("Expand", any_type=True)
