@@ -77,7 +77,7 @@ class _Grower(Net):
 
     def step_pad(self, x):
         top, left, bottom, right = self.rng.integers(3, size=4).tolist()
-        return self.Pad(x, [0, 0, top, left, 0, 0, bottom, right])
+        return self.Pad(x, [0, 0, top, left, 0, self.choose(0, 0, 3), bottom, right])
 
     def step_upsample(self, x):
         if self.shape(x)[3] > 40:

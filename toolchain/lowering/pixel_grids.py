@@ -1,7 +1,7 @@
 """A first layer that brings a picture's planes onto one grid, where their own grids would do harm.
 
 Mean and deviation normally cost nothing: they are the grids of the input's codes. But a layer has one pad
-value for all planes, and a move that mixes planes needs them on one grid.
+value for all planes, and planes that a move mixes, or joins to other maps, need a grid that suits all.
 """
 
 from collections.abc import Iterator, Mapping
@@ -36,7 +36,7 @@ def _needs_layer(graph: Graph, x: Layer, scale: Floats, zero: Floats) -> bool:
             padded_share = sum(sum(pads) / length for pads, length in sides) / 3
             if pad_error * padded_share > _ROUNDING_NOISE:
                 return True
-        elif isinstance(reader, Move) and (np.ptp(scale) or np.ptp(zero)):
+        elif isinstance(reader, Concat) or (isinstance(reader, Move) and (np.ptp(scale) or np.ptp(zero))):
             return True
     return False
 
@@ -47,7 +47,8 @@ def _first_readers(graph: Graph, x: Layer) -> Iterator[Layer]:
     for layer in graph.layers:
         if planes.isdisjoint(layer.inputs):
             continue
-        if isinstance(layer, Slice | Gather | Nearest) or (isinstance(layer, Concat) and layer.axis == 1):
+        only_planes = isinstance(layer, Concat) and layer.axis == 1 and planes.issuperset(layer.inputs)
+        if only_planes or isinstance(layer, Slice | Gather | Nearest):
             planes.add(layer)
             continue
         yield layer

@@ -106,6 +106,8 @@ def joined_rows(b: Builder, maps: Sequence[Map]) -> Map:
 
 
 def zero_padded(b: Builder, x: Map, pads: Sequence[tuple[int, int]]) -> Map:
+    if not any(map(any, pads)):
+        return x
     x = compact(b, x)
     inner, outer = [], []
     for axis, (before, after) in zip((x.rows, x.columns), pads, strict=True):

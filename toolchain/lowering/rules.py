@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from kpuc.toolchain.chip import ROWS, ceil_div
+from kpuc.toolchain.ir.arrays import Pair
 from kpuc.toolchain.ir.expression import Expr, X, apply
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import Binary, ChannelAffine, Conv, Curve, KnownRange, Pool, Reduce
@@ -43,10 +44,10 @@ def kpu_ways(b: Builder, layer: Layer, operands: Sequence[Value]) -> list[Way]:
             return [lambda: scaled(b, _by_channel(b, x), layer.scale, layer.offset)]
         case Binary(op="add" | "sub") if layer.a.shape == layer.b.shape:
             return [partial(_sum, b, operands, 1 if layer.op == "add" else -1)]
-        case Reduce() if len(layer.shape) in (3, 4) and layer.size == layer.x.shape[1] > 0:
+        case Reduce() if layer.shape[:2] == layer.x.shape[:2] == (1, layer.size):
             return _whole_map_ways(b, layer, x)
-        case Pad(value=0.0, pads=((0, 0), (0, 0), rows, columns)):
-            return [lambda: zero_padded(b, x.as_map(b), (rows, columns))]
+        case Pad(value=0.0, pads=((0, 0), channels, rows, columns)):
+            return [lambda: _with_zero_channels(b, zero_padded(b, x.as_map(b), (rows, columns)), channels)]
         case Pad() | Nearest():
             return []
         case Concat(axis=2, shape=(_, _, _, _)):
@@ -98,6 +99,15 @@ def _sum(b: Builder, operands: Sequence[Value], sign: int) -> Map:
     return summed(b, both, factors, np.zeros(shape[0], np.float32))
 
 
+def _with_zero_channels(b: Builder, x: Map, pad: Pair) -> Map:
+    if not any(pad):
+        return x
+    nothing = np.zeros(1, np.float32)
+    count = len(x.planes)
+    both = joined(b, [x, scaled(b, x.with_channels([count - 1]), nothing, nothing)])
+    return both.with_channels([count] * pad[0] + list(range(count)) + [count] * pad[1])
+
+
 def _stripe(b: Builder, layer: Slice, x: Value) -> Map:
     _, channels, rows, columns = layer.ranges
     if (channels, columns) != (range(x.shape[1]), range(x.shape[3])) or rows.step != 1:
@@ -107,7 +117,7 @@ def _stripe(b: Builder, layer: Slice, x: Value) -> Map:
 
 def _whole_map_ways(b: Builder, reduce: Reduce, x: Value) -> list[Way]:
     """Shrink the map on the KPU, some of the way or all of it, so that less has to cross."""
-    if x.map is None or reduce.kind == "min" or x.shape[:2] != (1, len(x.map.planes)):
+    if x.map is None or reduce.kind == "min" or reduce.size != len(x.map.planes):
         return []
     halvings = (max(x.map.shape[1:]) - 1).bit_length()
     return [partial(_shrunk, b, reduce, x.map, count) for count in range(halvings + 1)]
