@@ -6,6 +6,8 @@ from kpuc.toolchain.ir.graph import Graph, evaluate, upstream
 from kpuc.toolchain.ir.layers import Binary, ChannelAffine, Constant, Conv, Input, Pool
 from kpuc.toolchain.ir.moves import Transpose
 from kpuc.toolchain.ir.windows import Window
+from kpuc.toolchain.rewrites.driver import rewrite
+from kpuc.toolchain.rewrites.simplify import simplify
 
 
 class Maker:
@@ -83,3 +85,23 @@ def assert_same_values(before, after, *, samples=2, scale=1.0):
     for expected, found in zip(evaluate(before, inputs), evaluate(after, inputs), strict=True):
         assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
         np.testing.assert_allclose(found, expected, rtol=0, atol=1e-4 * np.abs(expected).max(initial=0.1))
+
+
+def rewritten(rules, *outputs):
+    """The graph after these rules, which must keep its values."""
+    graph = graph_of(*outputs)
+    result = rewrite(graph, rules)
+    assert_same_values(graph, result)
+    return result
+
+
+def simplified(*outputs, quantized=True):
+    """The graph after the whole of `simplify`, which must keep its values."""
+    graph = graph_of(*outputs)
+    result = simplify(graph, quantized=quantized)
+    assert_same_values(graph, result)
+    return result
+
+
+def layers_of(graph, kind):
+    return [layer for layer in graph.layers if isinstance(layer, kind)]

@@ -32,7 +32,8 @@ def transpose(x: Layer, order: Order) -> Layer:
     if isinstance(x, Constant):
         return Constant(value=x.value.transpose(order))
     if isinstance(x, Transpose):
-        x, order = x.x, tuple(x.order[axis] for axis in order)
+        order = tuple(x.order[axis] for axis in order)
+        x = x.x
     if moves_nothing(x.shape, order):
         return reshape(x, tuple(x.shape[axis] for axis in order))
     return Transpose(x=x, order=order)

@@ -23,7 +23,7 @@ def vector_product_to_conv(layer: Layer, uses: Uses) -> Layer | None:
         case MatMul() if _is_much_reused(layer, uses):
             return None
         case MatMul(a=x, b=Constant(value=value)) if x.size == x.shape[-1]:
-            matrix = value.reshape(value.shape[-2:]).T
+            matrix = value.reshape(x.size, -1).T
         case MatMul(a=Constant(value=value), b=x) if x.size == x.shape[-2]:
             matrix = value.reshape(-1, x.size)
         case _:

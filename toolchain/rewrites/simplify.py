@@ -1,7 +1,17 @@
 """From the imported graph to the one that is calibrated and lowered."""
 
 from kpuc.toolchain.ir.graph import Graph
-from kpuc.toolchain.rewrites import affines, curves, dense, hoisting, identities, layout, picks, windows
+from kpuc.toolchain.rewrites import (
+    affines,
+    curves,
+    dense,
+    hoisting,
+    identities,
+    layout,
+    picks,
+    scores,
+    windows,
+)
 from kpuc.toolchain.rewrites.driver import Rule, rewrite
 from kpuc.toolchain.rewrites.egraph.explore import explore
 from kpuc.toolchain.rewrites.sparsity import drop_idle_channels, zero_negligible_weights
@@ -38,6 +48,7 @@ _ALWAYS: tuple[Rule, ...] = (
 _FOR_THE_KPU: tuple[Rule, ...] = (
     hoisting.hoist_curve,
     dense.matrix_product_to_conv,
+    scores.softmax_of_two_to_sigmoid,
     windows.chain_max_pools,
     windows.split_conv_over_upsampling,
     affines.fold_halves_into_conv,

@@ -14,7 +14,7 @@ from kpuc.toolchain.rewrites.labels import labelled
 from kpuc.toolchain.rewrites.patterns import as_pick, for_each_weight, is_map, pick, with_weights
 from kpuc.toolchain.rewrites.uses import Uses
 
-# Weight decay leaves a dead channel's weights near 1e-30, not at zero. Live ones differ by far less than this.
+# Weight decay leaves a dead channel's weights near 1e-30, not at zero. Live ones differ by far less.
 _NEGLIGIBLE = 1e-12
 
 
@@ -127,7 +127,7 @@ def _needed_channels(graph: Graph) -> dict[Layer, Array]:
         if (mask := needed.get(layer)) is None:
             continue
         if isinstance(layer, Conv) and _is_dense(layer):
-            read = layer.weights.any((2, 3))[mask].any(0)
+            read = np.asarray(layer.weights[mask].any((0, 2, 3)))
             need(layer.x, read if read.any() else slice(1))
         elif layer not in narrowable:
             for x in layer.inputs:

@@ -45,9 +45,9 @@ class _Problem:
                 if us is not None:
                     self.forms[self._add(value, place, us, [self.node(x, place) for x in form.inputs])] = form
         for value in self._numbers if quantized else ():
-            for place, source, us in ((_CPU, _KPU, costs.download_us), (_KPU, _CPU, costs.upload_us)):
-                transfer = self._add(value, place, us(value), [self.node(value, source)])
-                self._transfers[transfer.node] = transfer
+            download = self._add(value, _CPU, costs.download_us(value), [self.node(value, _KPU)])
+            upload = self._add(value, _KPU, costs.upload_us(value), [self.node(value, _CPU)])
+            self._transfers |= {download.node: download, upload.node: upload}
 
     def node(self, value: Layer, place: int) -> int:
         return 2 * self._numbers[value] + place

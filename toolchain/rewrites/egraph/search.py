@@ -6,12 +6,13 @@ and keeps the run up to its cheapest point. So the result never costs more than 
 """
 
 import heapq
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import networkx as nx
 
+TRIALS_PER_NODE = 4
+SPARE_TRIALS = 20_000
 _MOST_PASSES = 3
 _MOST_SWITCHES_IN_A_RUN = 12
 _MOST_CANDIDATES = 8
@@ -60,12 +61,13 @@ class _Choice:
             if node not in self.chosen:
                 self._assign(node, start[node])
                 waiting += start[node].needs
+        self._trials_left = TRIALS_PER_NODE * len(self.chosen) + SPARE_TRIALS
         self._options = _nearest_first(options, self.chosen)
         self._loops = _loop_numbers(options)
 
     def run_from(self, lead: Option) -> bool:
         """Returns whether the choice got cheaper."""
-        if self.chosen.get(lead.node, lead) is lead:
+        if self._trials_left <= 0 or self.chosen.get(lead.node, lead) is lead:
             return False
         self._log.clear()
         best_cost, best_mark = self._cost, 0
@@ -103,6 +105,7 @@ class _Choice:
 
     def _switch(self, option: Option) -> bool:
         """After a failure, the caller must undo."""
+        self._trials_left -= 1
         self._steps_left = _MOST_STEPS_IN_A_SWITCH
         unread = list(self.chosen[option.node].needs)
         if not self._take(option, (option.node,)):
@@ -171,7 +174,7 @@ class _Choice:
 def _nearest_first(options: Sequence[Sequence[Option]], free: Iterable[int]) -> list[list[Option]]:
     """Each node's feasible options, by what they would add to the `free` nodes (Knuth's shortest paths)."""
     flat = [option for each in options for option in each]
-    missing = Counter({option: len(set(option.needs)) for option in flat})
+    missing = {option: len(set(option.needs)) for option in flat}
     waiting_for: list[list[Option]] = [[] for _ in options]
     for option in flat:
         for node in dict.fromkeys(option.needs):
@@ -193,9 +196,9 @@ def _nearest_first(options: Sequence[Sequence[Option]], free: Iterable[int]) -> 
 
 def _loop_numbers(options: Sequence[Sequence[Option]]) -> dict[int, int]:
     """Only nodes with the same number can each be obtained from the other."""
-    needs = nx.DiGraph(
-        {node: [n for option in each for n in option.needs] for node, each in enumerate(options)}
-    )
+    needs: nx.DiGraph[int] = nx.DiGraph()
+    needs.add_nodes_from(range(len(options)))
+    needs.add_edges_from((option.node, n) for each in options for option in each for n in option.needs)
     return {
         node: number for number, loop in enumerate(nx.strongly_connected_components(needs)) for node in loop
     }
