@@ -1,0 +1,97 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from kpuc.emitters.kmodel import v3
+from kpuc.emitters.kmodel.file import write_kmodel
+from kpuc.toolchain.target import CANMV, MAIXPY, MAIXPY_MINIMUM
+from kpuc.validation.firmwares import declared_shape
+from tests.support.sound_files import (
+    averaging,
+    codes,
+    dense_v3,
+    found,
+    some_weights,
+    sound_v3,
+    sound_v4,
+    validated,
+    with_layer,
+)
+
+
+def by_firmware(model, describe):
+    return {verdict.firmware.name: describe(verdict) for verdict in validated(model).verdicts}
+
+
+def firmwares_with(check, model):
+    checks = by_firmware(model, lambda verdict: [problem.check for problem in verdict.problems])
+    return [name for name in checks if check in checks[name]]
+
+
+def test_only_the_chosen_firmware_decides():
+    assert firmwares_with("format", sound_v4()) == ["maixpy-minimum"]
+    assert validated(sound_v4()).ok
+    assert found(sound_v4(), firmware=MAIXPY_MINIMUM) == [("error", "format", None)]
+
+
+def test_the_heap_must_hold_the_file_and_its_working_memory():
+    model = replace(sound_v3(), main_memory_bytes=2 << 20)
+    assert firmwares_with("heap", model) == ["maixpy", "canmv"]
+    need = len(write_kmodel(model)) + (2 << 20)
+    assert validated(model, firmware=MAIXPY, ram_bytes=need).ok
+    assert validated(model, firmware=MAIXPY, ram_bytes=None).ok
+    assert found(model, firmware=MAIXPY, ram_bytes=need - 1) == [("error", "heap", None)]
+
+
+@pytest.mark.parametrize(
+    ("model", "copy_bytes"),
+    [(dense_v3(100, 30), 4 * 30 * 101), (sound_v3(), 400), (sound_v3(channels=9, width=64), 9 * 8 * 64)],
+    ids=["dense weights", "download", "input by DMA"],
+)
+def test_temporary_copies_count(model, copy_bytes):
+    heap = by_firmware(model, lambda verdict: verdict.heap_bytes)
+    assert heap["sdk"] == heap["canmv"] == heap["maixpy"] + copy_bytes
+
+
+def test_which_outputs_each_firmware_can_read():
+    def readable(model):
+        return list(by_firmware(model, lambda verdict: verdict.readable_outputs).values())
+
+    assert readable(sound_v4()) == [(0, 1), (0, 1), (), (0,)]
+    assert readable(replace(sound_v3(), outputs=((0, 400), (400, 1600)))) == [(0, 1), (1,), (1,), ()]
+    assert readable(replace(sound_v3(), layers=sound_v3().layers[:2], outputs=((0, 400),)))[1] == (0,)
+    assert readable(replace(sound_v4(), outputs=(*sound_v4().outputs, codes(0, 7))))[1] == ()
+    assert found(sound_v4(), firmware=CANMV) == [("warning", "outputs", None)]
+
+
+def test_outputs_are_declared_in_16_bit_factors():
+    assert np.prod(declared_shape(4 * 3 * 224 * 224)) == 3 * 224 * 224
+    assert max(declared_shape(4 * 3 * 224 * 224)) < 65_536
+    assert declared_shape(4 * 65_537) is None
+
+
+@pytest.mark.parametrize(
+    "kpu",
+    [
+        averaging((4, 8, 10), some_weights(4, 1, 3, 3), 100, 200, depthwise=True),
+        averaging((4, 8, 33), some_weights(1, 4, 1, 1), 100, 200),
+        averaging((4, 8, 10), some_weights(1, 4, 1, 1), 100, 200),
+        averaging((4, 8, 10), some_weights(961, 4, 1, 1), 100, 200),
+    ],
+    ids=["depthwise", "wide", "small", "large"],
+)
+def test_a_download_unlike_those_known_to_work(kpu):
+    assert firmwares_with("dma", sound_v3()) == []
+    assert firmwares_with("dma", with_layer(sound_v3(), 1, kpu=kpu)) == ["sdk", "canmv"]
+
+
+def test_maixpy_drops_a_byte_unless_a_dummy_channel_takes_the_loss():
+    model = sound_v3(width=64)
+    assert firmwares_with("short-download", model) == ["maixpy", "maixpy-minimum"]
+    assert firmwares_with("short-download", replace(model, outputs=((2560, 4 * 4 * 8 * 64),))) == []
+
+
+def test_maixpy_ignores_a_dense_activation():
+    assert firmwares_with("ignored", dense_v3()) == []
+    assert firmwares_with("ignored", dense_v3(act=v3.Act.RELU)) == ["maixpy", "maixpy-minimum"]
