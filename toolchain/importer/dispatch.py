@@ -95,7 +95,9 @@ def _fold(node: OnnxNode) -> list[Value]:
     if name in folding.EXACT and not node.proto.attribute:
         return [folding.fold_exactly(node)]
     if operator and (operator.any_type or is_float(node.dtype(0))):
-        return [folding.evaluated(result) for result in _run_entry(node)]
+        return [
+            folding.evaluated(y, node.layer_type()) if isinstance(y, Layer) else y for y in _run_entry(node)
+        ]
     if name in _RANDOM or subgraphs(node.proto) or not onnx.defs.has(name):
         raise unsupported(node.proto)
     return list(folding.fold_by_reference(node))

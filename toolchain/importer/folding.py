@@ -8,8 +8,9 @@ import onnx
 from onnx import helper, numpy_helper
 
 from kpuc.toolchain.importer.limits import check_shape
-from kpuc.toolchain.importer.node import OTHER_OPERATORS, OnnxNode, Value
+from kpuc.toolchain.importer.node import OTHER_OPERATORS, OnnxNode
 from kpuc.toolchain.importer.problems import Unsupported
+from kpuc.toolchain.importer.tensors import Dtype
 from kpuc.toolchain.ir.arrays import Array
 from kpuc.toolchain.ir.graph import upstream
 from kpuc.toolchain.ir.layer import Layer
@@ -56,17 +57,15 @@ def fold_exactly(node: OnnxNode) -> Array:
     return np.asarray(EXACT[node.proto.op_type](*operands))
 
 
-def evaluated(result: Value) -> Array:
+def evaluated(result: Layer, dtype: Dtype) -> Array:
     """The value of what an entry made from constants."""
-    if not isinstance(result, Layer):
-        return result
     layers = list(upstream([result]))
     for layer in layers:
         check_shape(layer.shape)
     values: dict[Layer, Array] = {}
     for layer in layers:
         values[layer] = layer.compute(*(values[x] for x in layer.inputs))
-    return np.asarray(values[result][0])
+    return np.asarray(values[result][0], dtype)
 
 
 def fold_by_reference(node: OnnxNode) -> list[Array]:

@@ -46,6 +46,10 @@ class OnnxNode:
     def is_constant(self) -> bool:
         return not any(isinstance(value, Layer) for value in self.values)
 
+    def layer_type(self) -> Dtype:
+        """The element type that the entry's layers stand for."""
+        return self.dtype(0) if self.result_type is None else self.result_type
+
     def has_input(self, index: int) -> bool:
         return index < len(self.values) and self.values[index] is not None
 
@@ -66,8 +70,8 @@ class OnnxNode:
         value = self.value(index)
         if isinstance(value, Layer):
             return value
-        # A node of constants is evaluated at once, and has to keep integers exact.
-        exact = self.is_constant and value.dtype.kind in "biu"
+        # A node of constants is evaluated at once, and has to keep integers and doubles exact.
+        exact = self.is_constant and (value.dtype.kind in "biu" or value.dtype == np.float64)
         return Constant(value=value if exact else self.floats(index))
 
     def inputs(self) -> list[Layer]:

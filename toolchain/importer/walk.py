@@ -181,7 +181,7 @@ class Walk:
             if not isinstance(result, Layer):
                 self.define(name, result, result.dtype, sources)
                 continue
-            dtype = node.dtype(0) if node.result_type is None else node.result_type
+            dtype = node.layer_type()
             # Nothing has to run for an empty tensor, and the runtimes would not cope with one.
             self.define(
                 name, new.get(result, result) if result.size else np.zeros(result.shape, dtype), dtype

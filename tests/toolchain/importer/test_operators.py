@@ -81,6 +81,8 @@ CASES = {
         (1, 49),
         lambda n, x: n.Reshape(x, n.Tile(n.Cast(n.Sqrt([49.0]), to=TensorProto.INT64), [2])),
     ),
+    "clipped sizes stay whole": (13, (2, 6), lambda n, x: n.Mul(x, n.Cast(n.Div(n.Clip(9, 0, 7), 2), to=1))),
+    "image scaler": (8, MAP, lambda n, x: n.ImageScaler(x, scale=0.5, bias=[1.0, 2.0, 3.0, 4.0])),
     "constant without an entry": (14, (3, 3), lambda n, x: n.Mul(x, n.Trilu(n.random(3, 3)))),
     "constant through layers": (13, MAP, lambda n, x: n.Mul(x, n.Softmax(n.Transpose(n.random(6, 5))))),
 }
@@ -178,6 +180,13 @@ def test_resize_uses_the_runtime_layer_where_the_grids_agree(mode, grid, kind):
         net.input(*MAP), None, [1.0, 1.0, 2.0, 2.0], mode=mode, coordinate_transformation_mode=grid
     )
     assert [type(layer) for layer in assert_imports_correctly(net.model(y)).layers[1:]] == [kind]
+
+
+@pytest.mark.parametrize("factors", [(2.0, 2.0), (3.0, 4.0), (1.0, 2.0)])
+def test_bilinear_by_whole_factors_ends_in_a_convolution(factors):
+    net = Net()
+    y = net.Resize(net.input(*MAP), None, [1.0, 1.0, *factors], mode="linear")
+    assert assert_imports_correctly(net.model(y)).outputs[0].is_depthwise
 
 
 @pytest.mark.parametrize("direction", ["forward", "reverse", "bidirectional"])

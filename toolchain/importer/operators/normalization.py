@@ -51,6 +51,13 @@ def batch_normalization(node: OnnxNode) -> Layer:
     return _affine(x, scale, offset)
 
 
+@imports("ImageScaler", note="Left ONNX with opset 10; old Tiny YOLO files have it")
+def image_scaler(node: OnnxNode) -> Layer:
+    x = node.input(0)
+    offset = np.array(node.attribute("bias", (0.0,) * x.shape[1]))
+    return _affine(x, np.full(x.shape[1], node.attribute("scale", 1.0)), offset)
+
+
 @imports("InstanceNormalization")
 def instance_normalization(node: OnnxNode) -> Layer:
     x = node.input(0)

@@ -14,10 +14,12 @@ from kpuc.toolchain.importer.problems import Refusal
 from kpuc.toolchain.importer.registry import imports
 from kpuc.toolchain.ir.arrays import Array
 from kpuc.toolchain.ir.layer import Layer, require_shape
-from kpuc.toolchain.ir.layers import Bilinear
+from kpuc.toolchain.ir.layers import Bilinear, Conv
 from kpuc.toolchain.ir.moves import Nearest, nearest_sources, reshape
+from kpuc.toolchain.ir.windows import Window
 
 _SAME_POSITION = 1e-4
+_LARGEST_BLURRED_FACTOR = 8
 
 
 @imports("Resize", "Upsample", note="Nearest, linear and cubic, on every grid")
@@ -48,7 +50,7 @@ def resize(node: OnnxNode) -> Layer:
             for at, stretch in zip(positions, stretches, strict=True)
         ]
         y = _nearest(x, indices)
-    elif (direct := _bilinear(x, positions)) and not filtering.is_cubic and not filtering.antialias:
+    elif mode == "linear" and not filtering.antialias and (direct := _linear_on_maps(x, positions)):
         y = direct
     else:
         y = x
@@ -111,18 +113,38 @@ def _nearest(x: Layer, indices: list[Array]) -> Layer:
     return x
 
 
-def _bilinear(x: Layer, positions: list[Array]) -> Layer | None:
+def _linear_on_maps(x: Layer, positions: list[Array]) -> Layer | None:
+    """The grids that cost less than weighting in floats."""
     dims = tuple(map(len, positions))
     if dims == x.shape or not (maps := _as_maps(x, positions)):
         return None
+    size = (dims[2] if len(dims) == 4 else 1, dims[-1])
+
+    def lies_on(grid: str) -> bool:
+        return all(
+            np.abs(at - resize_grid.positions(grid, Stretch(n, m, m / n))).max() < _SAME_POSITION
+            for at, n, m in zip(positions, x.shape, dims, strict=True)
+        )
+
     for grid in ("asymmetric", "align_corners"):
-        runtime = [
-            resize_grid.positions(grid, Stretch(n, m, m / n)) for n, m in zip(x.shape, dims, strict=True)
-        ]
-        if all(np.abs(a - b).max() < _SAME_POSITION for a, b in zip(positions, runtime, strict=True)):
-            size = (dims[2] if len(dims) == 4 else 1, dims[-1])
+        if lies_on(grid):
             return reshape(Bilinear(x=maps, dims=size, align_corners=grid == "align_corners"), dims)
+    factors, rests = np.divmod(size, maps.shape[2:])
+    if not rests.any() and factors.max() <= _LARGEST_BLURRED_FACTOR and lies_on("half_pixel"):
+        return reshape(_blurred(Nearest(x=maps, dims=size), factors), dims)
     return None
+
+
+def _blurred(x: Layer, factors: Array) -> Layer:
+    """Averaging over one source cell's width turns repeated cells into PyTorch's usual bilinear result."""
+    boxes = []
+    for axis, factor in enumerate(factors, start=2):
+        x = gather(x, axis, np.pad(np.arange(x.shape[axis]), factor // 2, "edge"))
+        # An even width is centred by taking half of the cell at each end.
+        boxes.append(np.convolve(np.ones(factor) / factor, [1] if factor % 2 else [0.5, 0.5]))
+    weights = np.tile(np.outer(*boxes).astype(np.float32), (x.shape[1], 1, 1, 1))
+    window = Window(size=(len(boxes[0]), len(boxes[1])))
+    return Conv(x=x, weights=weights, bias=np.zeros(len(weights), np.float32), window=window)
 
 
 def _weighted(x: Layer, axis: int, taps: Taps) -> Layer:
