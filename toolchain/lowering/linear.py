@@ -10,6 +10,7 @@ from kpuc.toolchain.chip import CHANNELS, WEIGHT_LOADS, PoolType, channels_per_l
 from kpuc.toolchain.ir.arrays import Floats, Ints
 from kpuc.toolchain.lowering.builder import Builder
 from kpuc.toolchain.lowering.copies import depthwise_batches
+from kpuc.toolchain.lowering.frames import narrowest
 from kpuc.toolchain.lowering.maps import Map, Plane, planes_of
 from kpuc.toolchain.lowering.sources import joined_source, source_batches
 from kpuc.toolchain.lowering.uploads import piece_channels
@@ -30,6 +31,8 @@ class Linear:
 
 def dense(b: Builder, x: Map, linear: Linear, pool: PoolType = PoolType.NONE, row_offset: int = 0) -> Map:
     """Compute the sums at the cells that `x`'s frame names, and pick them with `pool`."""
+    if linear.weights.shape[-1] == 1 and not pool and b.may_view:
+        x = x.framed(x.rows, narrowest(x.columns))
     rows, columns = x.rows.moved_to(x.rows.first - row_offset), x.columns.filled("junk")
     result = Map((), rows.halved(), columns.halved()) if pool else Map((), rows, columns)
     site = _Site(b, x, Region(rows.valid, columns.valid), result, pool, row_offset)
@@ -103,9 +106,6 @@ def _blocks(b: Builder, x: Map, linear: Linear) -> list[Ints]:
         kernel=kernel,
         tensors=len({x.planes[channel].tensor for channel in linear.reads[0]}),
     )
-    if not b.may_view:  # Only whole tensors are read, so keep to as few as the outputs need.
-        ranks = [b.rank(firsts[index].tensor) for index in order]
-        return np.split(order, np.flatnonzero(np.diff(ranks)) + 1)
     return [order[start : start + size] for start in range(0, outputs, size)]
 
 

@@ -8,7 +8,19 @@ from kpuc.toolchain import latency
 from kpuc.toolchain.chip import CHANNELS, KPU_LINES
 from kpuc.toolchain.ir.graph import Graph
 from kpuc.toolchain.ir.layer import Layer
-from kpuc.toolchain.ir.layers import Binary, ChannelAffine, Constant, Conv, Curve, Input, KnownRange, Pool
+from kpuc.toolchain.ir.layers import (
+    Bilinear,
+    Binary,
+    ChannelAffine,
+    Constant,
+    Conv,
+    Curve,
+    Input,
+    KnownRange,
+    MatMul,
+    Pool,
+    Softmax,
+)
 from kpuc.toolchain.ir.moves import Move, Reshape
 from kpuc.toolchain.lowering.builder import Builder, Unavailable
 from kpuc.toolchain.lowering.fallback import cpu_reason, on_cpu
@@ -16,7 +28,7 @@ from kpuc.toolchain.lowering.frames import Axis
 from kpuc.toolchain.lowering.fusing import can_fuse, labelled
 from kpuc.toolchain.lowering.maps import Map, planes_of
 from kpuc.toolchain.lowering.placement import with_consistent_views, with_input_layer
-from kpuc.toolchain.lowering.rules import Way, kpu_ways
+from kpuc.toolchain.lowering.rules import Way, is_sum, kpu_ways
 from kpuc.toolchain.lowering.stripes import in_stripes
 from kpuc.toolchain.lowering.uploads import require_size
 from kpuc.toolchain.lowering.values import Value
@@ -41,6 +53,7 @@ class Splitting:
 
 
 SPLITTINGS = (
+    Splitting(KPU_LINES // 2, 8 * KPU_LINES),
     Splitting(KPU_LINES // 4, 8 * KPU_LINES),
     Splitting(KPU_LINES // 16, 8 * KPU_LINES),
     Splitting(KPU_LINES // 8, KPU_LINES // 2),
@@ -94,7 +107,12 @@ class _Lowering:
 
     def _keep(self, layer: Layer, value: Value) -> None:
         self.b.keep(value.roots)
-        self.values[layer] = value.shared() if self.graph.uses[layer] > 1 else value
+        if self.graph.uses[layer] > 1:
+            value = value.shared()
+            if value.coded and any(map(_needs_floats, self.graph.readers[layer])):
+                # One reader will have it cross anyway, so the others should know that it is free.
+                self.b.keep([value.as_floats(self.b)])
+        self.values[layer] = value
 
     def _input(self, old: Input, x: Input) -> Value:
         self.b.origin = (x.name,)
@@ -202,12 +220,14 @@ def _kpu_bound(graph: Graph) -> set[Layer]:
     """The layers whose values go on to a convolution or a pool, with nothing between that needs the CPU."""
     bound: set[Layer] = set()
     for layer in reversed(graph.layers):
-        passes_on = isinstance(layer, Move | Curve | ChannelAffine | KnownRange) or (
-            isinstance(layer, Binary) and layer.op in ("add", "sub") and layer.a.shape == layer.b.shape
-        )
+        passes_on = isinstance(layer, Move | Curve | ChannelAffine | KnownRange) or is_sum(layer)
         if (isinstance(layer, Conv | Pool) and layer.shape[0] == 1) or (passes_on and layer in bound):
             bound.update(layer.inputs)
     return bound
+
+
+def _needs_floats(layer: Layer) -> bool:
+    return isinstance(layer, Binary | MatMul | Softmax | Bilinear) and not is_sum(layer)
 
 
 def _are_alike(ranges: ChannelRanges) -> bool:

@@ -39,10 +39,10 @@ def kpu_ways(b: Builder, layer: Layer, operands: Sequence[Value]) -> list[Way]:
         case Pool():
             return [lambda: pool(b, x.as_map(b), layer.kind, layer.window)]
         case Curve() | KnownRange():
-            return [lambda: curved(b, x.map or x.as_map(b), *curve_of(layer))]
+            return [lambda: curved(b, x.map or x.as_map(b), *_curve_of(layer))]
         case ChannelAffine():
             return [lambda: scaled(b, _by_channel(b, x), layer.scale, layer.offset)]
-        case Binary(op="add" | "sub") if layer.a.shape == layer.b.shape:
+        case Binary() if is_sum(layer):
             return [partial(_sum, b, operands, 1 if layer.op == "add" else -1)]
         case Reduce() if layer.shape[:2] == layer.x.shape[:2] == (1, layer.size):
             return _whole_map_ways(b, layer, x)
@@ -59,7 +59,12 @@ def kpu_ways(b: Builder, layer: Layer, operands: Sequence[Value]) -> list[Way]:
     return []
 
 
-def curve_of(layer: Curve | KnownRange) -> tuple[Expr, tuple[float, float] | None]:
+def is_sum(layer: Layer) -> bool:
+    """Whether it is the only arithmetic of two tensors that the KPU can do."""
+    return isinstance(layer, Binary) and layer.op in ("add", "sub") and layer.a.shape == layer.b.shape
+
+
+def _curve_of(layer: Curve | KnownRange) -> tuple[Expr, tuple[float, float] | None]:
     if isinstance(layer, Curve):
         return layer.function, None
     if np.ptp(layer.low) or np.ptp(layer.high):

@@ -3,8 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from kpuc.toolchain.chip import CHANNELS
 from kpuc.toolchain.ir.arrays import Pair
 from kpuc.toolchain.ir.moves import as_slice
@@ -13,7 +11,7 @@ from kpuc.toolchain.lowering.copies import plain_copy
 from kpuc.toolchain.lowering.costs import copy_cost, layer_cost
 from kpuc.toolchain.lowering.downloads import download
 from kpuc.toolchain.lowering.frames import Axis
-from kpuc.toolchain.lowering.maps import Map, Plane, channels_by_tensor, planes_of
+from kpuc.toolchain.lowering.maps import Map, Plane, channels_by_tensor
 from kpuc.toolchain.lowering.views import Source, Span, side_by_side, span_over
 from kpuc.toolchain.program.kpu_steps import KpuConv, KpuLayer, KpuStep, Stack, Upload, View
 
@@ -23,7 +21,9 @@ def source_batches(b: Builder, planes: Sequence[Plane]) -> Iterator[list[Span]]:
     tensors = channels_by_tensor(planes)
     batch: list[Span] = []
     for tensor in sorted(tensors, key=b.rank):
-        span = span_over(b, tensor, tensors[tensor])
+        used = tensors[tensor]
+        # A join in main memory takes any channels.
+        span = span_over(b, tensor, used) if b.may_view else Span(tensor, range(used[0], used[-1] + 1))
         if sum(each.slots for each in (*batch, span)) > CHANNELS.most:
             yield batch
             batch = []
@@ -32,8 +32,10 @@ def source_batches(b: Builder, planes: Sequence[Plane]) -> Iterator[list[Span]]:
 
 
 def joined_source(b: Builder, spans: Sequence[Span], extents: Pair, outputs: int, row_offset: int) -> Source:
-    if len(spans) > 1 and not b.may_view:
-        return _through_main_memory(b, spans, extents)
+    if not b.may_view:
+        if len(spans) > 1:
+            return _through_main_memory(b, spans, extents)
+        return side_by_side(b, [span_over(b, *spans[0])], extents)
     room = CHANNELS.most - sum(span.slots for span in spans)
     placed, shifts = [], []
     for index, span in enumerate(spans):
@@ -89,10 +91,7 @@ def _input_span(depthwise: KpuLayer, channels: range) -> Span | None:
 
 
 def _through_main_memory(b: Builder, spans: Sequence[Span], extents: Pair) -> Source:
-    tensors = [span.tensor for span in spans]
-    rows, columns = map(Axis.holding, extents)
-    planes = tuple(plane for tensor in tensors for plane in planes_of(tensor))
-    codes = download(b, Map(planes, rows, columns, exclusive=False))
-    starts = np.cumsum([0, *(tensor.shape[0] for tensor in tensors)]).tolist()
-    joined = Upload(x=codes, dims=codes.shape[1:], origin=b.origin)
-    return Source(joined, dict(zip(tensors, starts, strict=False)))
+    planes = tuple(Plane(tensor, channel) for tensor, channels in spans for channel in channels)
+    codes = download(b, Map(planes, *map(Axis.holding, extents), exclusive=False))
+    bases = {tensor: planes.index(Plane(tensor, channels[0])) - channels[0] for tensor, channels in spans}
+    return Source(Upload(x=codes, dims=codes.shape[1:], origin=b.origin), bases)

@@ -13,6 +13,7 @@ from kpuc.toolchain.ir.graph import Graph
 from kpuc.toolchain.ir.layer import Layer, ShapeError
 from kpuc.toolchain.ir.layers import Binary, ChannelAffine, Conv, Curve, KnownRange, Pool
 from kpuc.toolchain.ir.moves import Concat, Gather, Slice, slice_axis
+from kpuc.toolchain.lowering.rules import is_sum
 
 _ROWS_AXIS, _COLUMNS_AXIS = 2, 3
 
@@ -142,7 +143,7 @@ class _Striper:
                 return _Reach(kept.step, 0) if is_regular else None
             case Curve() | ChannelAffine() | KnownRange() | Gather(axis=1) | Concat(axis=1):
                 return _Reach(1, 0)
-            case Binary(op="add" | "sub") if layer.a.shape == layer.b.shape:
+            case Binary() if is_sum(layer):
                 return _Reach(1, 0)
         return None
 

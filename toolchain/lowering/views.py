@@ -93,6 +93,6 @@ def block_size(
             each += tensors * copy_cost(b.target, (reads(size) // tensors + 1, *extents))
         return reads(size) > CHANNELS.most, each * np.ceil(outputs / size)
 
-    if not b.may_view:
+    if not b.may_view and inputs <= CHANNELS.most:
         return outputs
     return min((outputs, *(size for size in _BLOCK_SIZES if size < outputs)), key=cost)
