@@ -125,6 +125,12 @@ class _Grower(Maker):
             left //= dims[-1]
         return Reshape(x=x, dims=(1, left, *dims))
 
+    def step_line(self, x):
+        length = math.prod(x.shape[2:])
+        return Reshape(
+            x=x, dims=(*x.shape[:2], *self.choose([(length,), (length,), (1, length), (length, 1)]))
+        )
+
     def step_transpose(self, x):
         return Transpose(x=x, order=tuple(map(int, self.rng.permutation(len(x.shape)))))
 

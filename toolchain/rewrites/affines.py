@@ -7,9 +7,17 @@ import numpy as np
 from kpuc.toolchain.chip import CHANNELS
 from kpuc.toolchain.ir.expression import RELU
 from kpuc.toolchain.ir.layer import Layer
-from kpuc.toolchain.ir.layers import Binary, ChannelAffine, Constant, Conv, Curve, Pool
+from kpuc.toolchain.ir.layers import Binary, ChannelAffine, Constant, Conv, Curve, Pool, Reduce
 from kpuc.toolchain.ir.moves import Concat, Reshape, reshape
-from kpuc.toolchain.rewrites.patterns import Affine, as_affine, compact, for_each_weight, is_map, with_weights
+from kpuc.toolchain.rewrites.patterns import (
+    Affine,
+    as_affine,
+    compact,
+    for_each_weight,
+    is_map,
+    is_planar,
+    with_weights,
+)
 from kpuc.toolchain.rewrites.uses import Uses
 
 
@@ -19,7 +27,7 @@ def channel_arithmetic_to_affine(layer: Layer, uses: Uses) -> Layer | None:
 
 def line_to_affine(layer: Layer, uses: Uses) -> Layer | None:
     """For the last pass: until then a linear Curve may still join another."""
-    return _as_channel_affine(layer) if isinstance(layer, Curve) and is_map(layer) else None
+    return _as_channel_affine(layer) if isinstance(layer, Curve) and is_planar(layer.x) else None
 
 
 def merge_affines(layer: Layer, uses: Uses) -> Layer | None:
@@ -94,7 +102,7 @@ def _as_channel_affine(layer: Layer) -> Layer | None:
 
 def _affine_under(x: Layer, uses: Uses) -> Affine | None:
     """`x` as an affine function of a tensor of its own shape."""
-    if not isinstance(x, Reshape | Pool):
+    if not isinstance(x, Reshape | Pool | Reduce):
         return as_affine(x)
     if uses[x.x] > 1 or (inner := as_affine(x.x)) is None:
         return None
@@ -102,6 +110,6 @@ def _affine_under(x: Layer, uses: Uses) -> Affine | None:
         scale, offset = (np.broadcast_to(a, x.x.shape).reshape(x.shape) for a in (inner.scale, inner.offset))
         return Affine(reshape(inner.x, x.shape), scale, offset)
     commutes = x.kind == "mean" or (x.kind == "max" and (inner.scale > 0).all())
-    if commutes and inner.per_channel():
+    if commutes and inner.per_channel() and not (isinstance(x, Reduce) and 1 in x.axes):
         return Affine(replace(x, x=inner.x), compact(inner.scale), compact(inner.offset))
     return None

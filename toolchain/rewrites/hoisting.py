@@ -68,7 +68,7 @@ def _above(x: Layer, work: _Work, uses: Uses, reach: int, *, leaves_kpu: bool) -
     """The move or pool `x`, with the work done on its operands."""
     if not reach or uses[x] > 1 or (works := _work_on_operands(x, work)) is None:
         return None
-    leaves_kpu |= isinstance(x, Reshape | Transpose | Nearest)
+    leaves_kpu = isinstance(x, Reshape | Transpose | Nearest) or (leaves_kpu and not is_planar(x))
     operands = []
     for operand, its_work in zip(x.inputs, works, strict=True):
         done = _above(operand, its_work, uses, reach - 1, leaves_kpu=leaves_kpu)

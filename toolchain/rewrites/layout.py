@@ -50,7 +50,7 @@ def work_before_reshape(layer: Layer, uses: Uses) -> Layer | None:
         case Binary(a=Reshape(x=a), b=Reshape(x=b)) if a.shape == b.shape and layer.a.shape == layer.b.shape:
             if is_planar(a) and is_planar(b):
                 return reshape(replace(layer, a=a, b=b), layer.shape)
-        case Reduce(x=Reshape(x=x) as reshaped) if layer.axes and is_map(x) and not is_map(reshaped):
+        case Reduce(x=Reshape(x=x) as reshaped) if layer.axes and is_planar(x):
             if (axes := axes_before(reshaped, layer.axes)) is not None:
                 return reshape(replace(layer, x=x, axes=axes), layer.shape)
         case Concat(parts=parts) if all(length == 1 for length in layer.shape[: layer.axis]):

@@ -10,6 +10,7 @@ from kpuc.toolchain.rewrites import (
     layout,
     picks,
     scores,
+    sequences,
     windows,
 )
 from kpuc.toolchain.rewrites.driver import Rule, rewrite
@@ -36,12 +37,15 @@ _ALWAYS: tuple[Rule, ...] = (
     hoisting.hoist_affine,
     layout.work_on_planes,
     layout.work_before_reshape,
+    sequences.work_on_line_map,
+    sequences.turn_window,
     affines.channel_arithmetic_to_affine,
     dense.vector_product_to_conv,
     dense.permute_weights,
     windows.fold_pad_into_window,
     windows.whole_map_pool_to_reduce,
     windows.merge_reduces,
+    windows.gathers_to_nearest,
     windows.narrow_before_upsampling,
     affines.fold_affine_into_next_conv,
 )

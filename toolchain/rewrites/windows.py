@@ -7,10 +7,10 @@ import numpy as np
 
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import Bilinear, Binary, Conv, Curve, KnownRange, Pool, Reduce
-from kpuc.toolchain.ir.moves import Concat, Nearest, Pad
+from kpuc.toolchain.ir.moves import Concat, Gather, Nearest, Pad, nearest_sources
 from kpuc.toolchain.ir.windows import Window
 from kpuc.toolchain.latency import BYTE_UPLOAD, REARRANGE
-from kpuc.toolchain.rewrites.patterns import is_pointwise, with_weights
+from kpuc.toolchain.rewrites.patterns import is_planar, is_pointwise, with_weights
 from kpuc.toolchain.rewrites.uses import Uses
 
 # A partial sum passes through 8 bits, which a small gain in time does not make up for.
@@ -39,7 +39,11 @@ def fold_pad_into_window(layer: Layer, uses: Uses) -> Layer | None:
 
 
 def whole_map_pool_to_reduce(layer: Layer, uses: Uses) -> Layer | None:
-    if not isinstance(layer, Pool) or layer.shape[2:] != (1, 1) or layer.window.dilations != (1, 1):
+    if layer.shape[2:] != (1, 1):
+        return None
+    if isinstance(layer, Reduce) and layer.axes in ((2,), (3,)):
+        return replace(layer, axes=(2, 3))
+    if not isinstance(layer, Pool) or layer.window.dilations != (1, 1):
         return None
     if all(layer.window.size[a] - layer.window.pads[a][0] >= layer.x.shape[2 + a] for a in (0, 1)):
         return Reduce(x=layer.x, kind=layer.kind, axes=(2, 3))
@@ -64,6 +68,17 @@ def chain_max_pools(layer: Layer, uses: Uses) -> Layer | None:
     for _ in range(radius):
         result = Pool(x=result, kind="max", window=_same_padded(1))
     return result
+
+
+def gathers_to_nearest(layer: Layer, uses: Uses) -> Layer | None:
+    """An upsample that was written channels-last arrives as one Gather of rows and one of columns."""
+    match layer:
+        case Gather(axis=2 | 3, x=Gather(axis=2 | 3, x=x) as first) if first.axis != layer.axis:
+            pairs = [(x.shape[each.axis], each.indices) for each in (first, layer)]
+            on_grid = all(np.array_equal(nearest_sources(length, len(at)), at) for length, at in pairs)
+            if on_grid and is_planar(x) and uses[first] == 1 and layer.size > x.size:
+                return Nearest(x=x, dims=(layer.shape[2], layer.shape[3]))
+    return None
 
 
 def narrow_before_upsampling(layer: Layer, uses: Uses) -> Layer | None:

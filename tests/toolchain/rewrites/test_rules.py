@@ -28,6 +28,7 @@ from kpuc.toolchain.rewrites import (
     layout,
     picks,
     scores,
+    sequences,
     windows,
 )
 from kpuc.toolchain.rewrites.driver import Rule, rewrite
@@ -76,6 +77,10 @@ def gather(layer, axis, *indices):
 
 
 ranged = within(conv, [-1], [2])
+row = make.conv(source(1, 4, 1, 12), 4)
+sequence, column = Reshape(x=row, dims=(1, 4, 12)), Reshape(x=row, dims=(1, 4, 12, 1))
+causal = Pad(x=sequence, pads=((0, 0), (0, 0), (2, 0)))
+doubled_rows = gather(x, 2, *np.arange(12) // 2)
 heads = [make.conv(deep, 6, stride=stride) for stride in (1, 2)]
 pairs = Concat(parts=tuple(Reshape(x=channels_last(h), dims=(1, h.size // 2, 2)) for h in heads), axis=1)
 
@@ -213,6 +218,26 @@ CASES = [
     ),
     Case(scores.softmax_of_two_to_sigmoid, Softmax(x=make.conv(deep, 3), axis=1), None),
     Case(scores.softmax_of_two_to_sigmoid, Softmax(x=make.conv(source(1, 8, 1, 1), 2), axis=1), None),
+    Case(sequences.work_on_line_map, Reshape(x=causal, dims=(1, 4, 1, 14)), "Conv Pad", causal),
+    Case(
+        sequences.work_on_line_map,
+        Reshape(
+            x=Concat(parts=(sigmoid(sequence), slice_axis(causal, 2, range(9))), axis=2), dims=(1, 4, 1, 21)
+        ),
+        "Conv Curve Pad Slice Concat",
+    ),
+    Case(sequences.work_on_line_map, Reshape(x=sigmoid(source(1, 4, 12)), dims=row.shape), None),
+    Case(sequences.turn_window, Pool(x=column, kind="max", window=square(3, 2)), "Conv Pool Reshape"),
+    Case(sequences.turn_window, make.conv(column, 2, 3), "Conv Conv Reshape"),
+    Case(windows.gathers_to_nearest, gather(doubled_rows, 3, *np.arange(18) // 3), "Nearest", doubled_rows),
+    Case(windows.gathers_to_nearest, gather(doubled_rows, 3, 1, 0, 1, 2, 3, 4, 5, 4), None),
+    Case(
+        affines.fold_affine_into_next_conv,
+        make.conv(Reduce(x=affine, kind="mean", axes=(2, 3)), 4),
+        "Reduce Conv",
+        affine,
+    ),
+    Case(windows.whole_map_pool_to_reduce, Reduce(x=row, kind="mean", axes=(3,)), "Conv Reduce"),
     Case(windows.merge_reduces, Reduce(x=row_means, kind="mean", axes=(2,)), "Reduce", row_means),
     Case(windows.chain_max_pools, Pool(x=x, kind="max", window=square(7)), "Pool Pool Pool"),
     Case(windows.chain_max_pools, Pool(x=x, kind="max", window=square(5, 2)), None),

@@ -155,6 +155,13 @@ def test_yolo_decoding_folds_into_the_head():
     assert not layers_of(result, Slice | Gather)
 
 
+def test_slices_of_a_joined_head_get_a_conv_each():
+    rows = Reshape(x=Concat(parts=(make.conv(x, 4), make.conv(x, 3)), axis=1), dims=(1, 7, 64))
+    centres = mul(slice_axis(rows, 1, range(2)), scalar(8, rows))
+    sizes = curve(slice_axis(rows, 1, range(2, 4)), apply("exp", X))
+    assert kinds(simplified(centres, sizes)) == "Conv Reshape Conv Curve Reshape"
+
+
 def test_scores_and_boxes_that_are_split_again_never_meet():
     parts = make.conv(x, 4), curve(make.conv(x, 3), SIGMOID)
     joined = Reshape(x=Concat(parts=parts, axis=1), dims=(1, 7, 64))
