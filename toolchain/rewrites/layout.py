@@ -50,8 +50,9 @@ def work_before_reshape(layer: Layer, uses: Uses) -> Layer | None:
         case Binary(a=Reshape(x=a), b=Reshape(x=b)) if a.shape == b.shape and layer.a.shape == layer.b.shape:
             if is_planar(a) and is_planar(b):
                 return reshape(replace(layer, a=a, b=b), layer.shape)
-        case Reduce(x=Reshape(x=x) as reshaped) if layer.axes and is_planar(x):
-            if (axes := axes_before(reshaped, layer.axes)) is not None:
+        case Reduce(x=Reshape(x=x) as reshaped) if layer.axes and is_map(x):
+            is_nearer = is_planar(x) or not is_map(reshaped)
+            if is_nearer and (axes := axes_before(reshaped, layer.axes)) is not None:
                 return reshape(replace(layer, x=x, axes=axes), layer.shape)
         case Concat(parts=parts) if all(length == 1 for length in layer.shape[: layer.axis]):
             maps = tuple(part.x for part in parts if isinstance(part, Reshape) and is_planar(part.x))

@@ -76,6 +76,15 @@ def test_a_network_written_channels_last_needs_no_transpose():
     )
 
 
+def test_a_keras_sequence_model_stays_on_its_row():
+    row = curve(make.conv(source(1, 6, 1, 20), 8))
+    pooled = Pool(x=Reshape(x=row, dims=(1, 8, 20, 1)), kind="max", window=square(3, 2))
+    steps = Reshape(x=channels_last(pooled), dims=(1, 10, 8))
+    result = simplified(dense(Reduce(x=steps, kind="mean", axes=(1,)), 3))
+    assert kinds(result) == "Conv Curve Pool Reduce Conv Reshape"
+    assert layers_of(result, Reduce)[0].axes == (2, 3)
+
+
 def test_a_convnext_block_stays_on_its_map():
     rows = channels_last(make.conv(x, 8, 7, groups=8))
     centred = Binary(op="sub", a=rows, b=Reduce(x=rows, kind="mean", axes=(3,)))
