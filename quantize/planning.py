@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -23,9 +23,15 @@ from kpuc.toolchain.program.program import Program
 _SAMPLED_ROWS = 32
 # The share of the weights' rounding noise that compensation leaves.
 _WEIGHT_NOISE_LEFT = 0.3
+# What goes to the CPU is mostly scores or about to be pooled, and there the rare peaks are the answer.
+_LEAVING_CAUTION = 200.0
 _LEAST_IMPORTANCE = 1e-9
 _LEAST_REACH_DEVIATIONS = 1.0
 _LEAST_TRUSTED_SAMPLES = 8
+# Such samples cannot show how far real input goes. It goes furthest in the scores.
+_FEW_SAMPLES = Freedom(shares=(1.0, 0.5), margins=(1.5, 2.0))
+_GENERATED = Freedom(shares=(1.0, 0.5), margins=(1.5,))
+_GENERATED_LEAVING = Freedom(shares=(1.0,), margins=(3.0,))
 
 
 @dataclass(frozen=True)
@@ -57,6 +63,7 @@ class Plan:
         self._program, self._sharing, self._techniques = program, sharing, techniques
         self._generated = generated
         self._demand = np.zeros(sharing.count)
+        self._leaves = np.zeros(sharing.count, bool)
         self._readers: dict[int, list[_Reader]] = defaultdict(list)
         self._first_slots = np.array([slots.start for slots in sharing.made.values()], np.int64)
         for step in reversed(program.layers):
@@ -64,7 +71,9 @@ class Plan:
                 self._plan(step, observations[step])
             if isinstance(step, Dequantize | Lookup):
                 slots = sharing.read[step]
-                self._demand[sharing.read_together[slots[slots != NO_SLOT]]] += 1
+                sets = sharing.read_together[slots[slots != NO_SLOT]]
+                self._demand[sets] += 1
+                self._leaves[sets] = True
 
     def _plan(self, step: Layer, seen: Observation) -> None:
         slots = self._sharing.slots(step)
@@ -111,16 +120,20 @@ class Plan:
             least_reach=np.sqrt(_variance(before)) * _LEAST_REACH_DEVIATIONS,
             limits=(min(least, float(lows.min())), max(most, float(highs.max()))),
             importance=self.importance[slots],
+            caution=np.where(self._leaves[sharing.read_together[slots]], _LEAVING_CAUTION, 1),
             busy=np.maximum(np.count_nonzero(values, axis=(1, 2)) / values[0].size, 0.02),
         )
 
     def _freedom(self, step: Layer, seen: Observation) -> Freedom:
-        own_scales = self._techniques.channel_scales and step in self._sharing.rectifiers
-        if not self._techniques.range_search:
-            return Freedom(least_share=0 if own_scales else 1, least_margin=1, most_margin=1)
-        if self._generated or len(seen.lows) < _LEAST_TRUSTED_SAMPLES:
-            return Freedom(least_share=0.25 if own_scales else 1, least_margin=1.25, most_margin=2)
-        return Freedom(least_share=0 if own_scales else 1, least_margin=0, most_margin=2)
+        freedom = Freedom()
+        if self._generated:
+            leaves = self._leaves[self._sharing.read_together[self._sharing.made[step]]].any()
+            freedom = _GENERATED_LEAVING if leaves else _GENERATED
+        elif len(seen.lows) < _LEAST_TRUSTED_SAMPLES:
+            freedom = _FEW_SAMPLES
+        if not self._techniques.channel_scales or step not in self._sharing.rectifiers:
+            freedom = replace(freedom, shares=(1.0,))
+        return freedom if self._techniques.range_search else replace(freedom, margins=(1.0,))
 
     def _pass_back(self, step: KpuConv, rows: Floats) -> None:
         read = self._sharing.read[step]

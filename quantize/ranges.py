@@ -9,13 +9,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kpuc.toolchain.ir.arrays import Floats
+from kpuc.toolchain.ir.arrays import Array, Floats
 
-_MARGINS = np.array([1.0, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 1.12, 1.25, 1.5, 2.0], np.float32)
-_SHARES = np.array([1.0, 0.5, 0.25, 0.1, 0.03, 0.002], np.float32)
+_FREAKS = 0.025
 _TAIL_VALUES = 24
-# Rounding errors cancel in the sums that follow. Clipping errors have one sign, and come in patches.
-_CLIPPING_COST = 4.0
+# Half of the samples set a narrower range than all of them will, and so overstate the clipping.
+_CLIPPING_COST = 0.5
 _CELLS_PER_PEAK = 3.0
 
 
@@ -36,37 +35,39 @@ class Evidence:
     """What the curve can give."""
     importance: Floats
     """The cost of a unit of squared error."""
+    caution: Floats
+    """How many times worse than usual clipping is."""
     busy: Floats
     """The share of values that have a rounding error."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Freedom:
-    least_share: float
+    """What may be tried. Of equal candidates the first wins."""
+
+    shares: tuple[float, ...] = (1.0, 0.5, 0.25, 0.1, 0.03, 0.002)
     """1 gives all slots one scale."""
-    least_margin: float
-    most_margin: float
+    margins: tuple[float, ...] = (1.0, 0.88, 0.75, 0.62, 0.5, 0.35, 1.15, 1.3, 1.5, 2.0)
 
 
 def choose_ranges(
     evidence: Evidence, freedom: Freedom, weight_noise: Callable[[Floats], float]
 ) -> tuple[Floats, Floats]:
     """Each slot's low and high. `weight_noise` is the error in the readers' weights, given the scales."""
-    shares = _SHARES[freedom.least_share <= _SHARES]
-    margins = _MARGINS[(freedom.least_margin <= _MARGINS) & (freedom.most_margin >= _MARGINS)]
+    shares, margins = np.array(freedom.shares, np.float32), np.array(freedom.margins, np.float32)
     below, above = (_Side(evidence, sign, shares, margins) for sign in (-1, 1))
-    costs = np.zeros((len(shares), len(margins), len(margins)))
-    halves = (slice(0, None, 2), slice(1, None, 2)) if evidence.values.shape[1] > 1 else (slice(None),) * 2
-    for fit, check in (halves, halves[::-1]):
-        down, up = below.reaches(fit), above.reaches(fit)
-        steps = (down[:, :, None] + up[:, None]).astype(float) / 255
-        costs += np.square(steps) @ (evidence.importance * evidence.busy) / 12
-        costs += below.clipping(down, check)[:, :, None] + above.clipping(up, check)[:, None]
-    down, up = below.reaches(slice(None)), above.reaches(slice(None))
+    down, up = (side.reaches(np.ones(evidence.highs.shape[1], bool)) for side in (below, above))
+    steps = (down[:, :, None] + up[:, None]).astype(float) / 255
+    costs = np.square(steps) @ (evidence.importance * evidence.busy) / 12
+    # Dealing the samples out by size keeps a rare kind from ending up on one side only.
+    ranks = (evidence.importance @ np.square(evidence.highs - evidence.lows)).argsort(kind="stable").argsort()
+    halves = ranks % 2 == 0, ranks % 2 == 1
+    for fit, check in (halves, halves[::-1]) if len(ranks) > 1 else ():
+        costs += (below.clipping(fit, check)[:, :, None] + above.clipping(fit, check)[:, None]) / 2
     if len(shares) > 1:
         for share, cost in enumerate(costs):
             lower, upper = np.unravel_index(cost.argmin(), cost.shape)
-            cost += 2 * weight_noise((down[share, lower] + up[share, upper]) / 255)
+            cost += weight_noise((down[share, lower] + up[share, upper]) / 255)
     best, lower, upper = np.unravel_index(costs.argmin(), costs.shape)
     return evidence.centre - down[best, lower], evidence.centre + up[best, upper]
 
@@ -80,26 +81,32 @@ class _Side:
         self._peaks = np.maximum(sign * ((evidence.highs if sign > 0 else evidence.lows) - self._centre), 0)
         self._limit = np.maximum(sign * (evidence.limits[sign > 0] - evidence.centre), 0)
 
-    def reaches(self, bins: slice) -> Floats:
+    def reaches(self, bins: Array) -> Floats:
         """Shares × margins × slots."""
-        own = self._peaks[:, bins].max(axis=1)
-        largest = own.max()
-        if self._sign > 0:
-            own = np.maximum(own, np.minimum(self._evidence.least_reach, largest))
-        lifted = np.maximum(own, largest * self._shares[:, None])
-        return np.asarray(np.minimum(lifted[:, None] * self._margins[:, None], self._limit), np.float32)
+        peaks = np.sort(self._peaks[:, bins])
+        # A freak sample is reached, but gets no margin on top.
+        highest, usual = (self._lifted(peaks[:, at]) for at in (-1, -1 - int(_FREAKS * peaks.shape[1])))
+        margins = self._margins[:, None]
+        reaches = np.maximum(highest * np.minimum(margins, 1), usual * margins)
+        return np.asarray(np.minimum(reaches, self._limit), np.float32)
 
-    def clipping(self, reaches: Floats, samples: slice) -> Floats:
+    def _lifted(self, own: Floats) -> Floats:
+        if self._sign > 0:
+            own = np.maximum(own, np.minimum(self._evidence.least_reach, own.max()))
+        return np.asarray(np.maximum(own, own.max() * self._shares[:, None, None]))
+
+    def clipping(self, fit: Array, check: Array) -> Floats:
         """Shares × margins. The kept values miss the rarest peaks, and the peaks miss the common values."""
-        evidence, peaks = self._evidence, self._peaks[:, samples]
+        evidence, peaks, reaches = self._evidence, self._peaks[:, check], self.reaches(fit)
         if not peaks.any():
             return np.zeros(reaches.shape[:2])
+        samples = np.resize(check, evidence.values.shape[1])
         values = self._sign * (evidence.values[:, samples].reshape(len(peaks), -1) - self._centre)
         cells_per_peak = min(_CELLS_PER_PEAK, evidence.values_per_bin)
         errors = np.maximum(
             _excess(values, reaches), _excess(peaks, reaches) * cells_per_peak / evidence.values_per_bin
         )
-        return np.asarray(_CLIPPING_COST * (errors @ evidence.importance))
+        return np.asarray(_CLIPPING_COST * (errors @ (evidence.importance * evidence.caution)))
 
 
 def _excess(values: Floats, reaches: Floats) -> Floats:
@@ -108,4 +115,4 @@ def _excess(values: Floats, reaches: Floats) -> Floats:
     tail = np.partition(values, -_TAIL_VALUES)[:, -_TAIL_VALUES:] if count > _TAIL_VALUES else values
     excess = np.ascontiguousarray(tail.T) - reaches[:, :, None]
     np.maximum(excess, 0, out=excess)
-    return np.asarray(np.einsum("smtc,smtc->smc", excess, excess) / count)
+    return np.asarray(np.einsum("smtc,smtc->smc", excess, excess) / max(count, 1))

@@ -10,7 +10,9 @@ from kpuc.toolchain.inputs import InputSpec
 from kpuc.toolchain.ir.arrays import Array, Floats
 
 _SAMPLES = 48
-_LEAVES = 160
+_MOST_LEAVES = 200
+_DRAWINGS = 0.12
+"""The share of pictures that are mostly black and white, as print and handwriting are."""
 
 
 def synthetic_samples(specs: tuple[InputSpec, ...]) -> Samples:
@@ -30,15 +32,18 @@ def picture(channels: int, height: int, width: int, random: Generator) -> Array:
     """Planar uint8 "dead leaves": textured shapes of all sizes that hide one another, as things do."""
     side = math.sqrt(height * width)
     textures = [_texture(height, width, random) for _ in range(4)]
-    tint, saturation = random.normal(0, 18, channels), random.uniform(8, 45)
+    tint, saturation = random.normal(0, 18, channels), random.uniform(5, 35)
     brightness, contrast = random.uniform(80, 160), random.uniform(30, 75)
+    if random.random() < _DRAWINGS:
+        brightness, contrast = random.choice([-150, 400]), 600
+    leaves, roughness = int(_MOST_LEAVES ** random.uniform(0.4, 1)), random.uniform(5, 45)
     canvas = np.empty((channels, height, width), np.float32)
-    canvas[...] = (brightness + tint)[:, None, None] + 30 * textures[0]
+    canvas[...] = (brightness + tint)[:, None, None] + roughness * textures[0]
     # Large leaves go first, or they would hide all of the small ones.
-    for radius in np.sort(side * np.minimum(0.03 / random.uniform(0.01, 1, _LEAVES) ** 0.7, 0.5))[::-1]:
+    for radius in np.sort(side * np.minimum(0.03 / random.uniform(0.01, 1, leaves) ** 0.7, 0.5))[::-1]:
         rows, columns, cover = _leaf(height, width, radius, random)
         colour = brightness + random.normal(0, contrast) + tint + random.normal(0, saturation, channels)
-        pattern = textures[random.integers(len(textures))][rows, columns] * random.uniform(-40, 40)
+        pattern = textures[random.integers(len(textures))][rows, columns] * random.uniform(-1, 1) * roughness
         patch = canvas[:, rows, columns]
         patch += cover * (colour[:, None, None] + pattern - patch)
     return np.asarray(np.clip(np.rint(canvas), 0, 255), np.uint8)
