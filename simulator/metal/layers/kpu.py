@@ -1,0 +1,142 @@
+"""KPU layers, and the copies into and out of the KPU's layout."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kpuc.emitters.kmodel.kpu import Activation, KpuLayer
+from kpuc.simulator.metal.plan import Place, Plan, Tensor
+from kpuc.simulator.metal.shaders import GROUP_THREADS, Kernel, element_kernel
+from kpuc.toolchain.chip import (
+    ACCUMULATOR_BITS,
+    LINE_BYTES,
+    PoolType,
+    ceil_div,
+    channels_per_line,
+    lines_per_row,
+    slot_bytes,
+    tensor_lines,
+)
+
+_DENSE, _DEPTHWISE = (
+    Kernel(("kpu/layout", "kpu/layer", f"kpu/{name}"), (("ACCUMULATOR_BITS", ACCUMULATOR_BITS),))
+    for name in ("dense", "depthwise")
+)
+_TILE_ROWS, _TILE_QUADS = 32, 8
+
+_PICKS = (PoolType.PICK_LEFT_2, PoolType.PICK_RIGHT_2, PoolType.PICK_LEFT_4)
+_MEANS = (PoolType.MEAN_2, PoolType.MEAN_4, PoolType.MEAN_2_STRIDE_1)
+
+# A segment's product has 53 bits, so any longer shift gives the same result.
+_LONGEST_SHIFT = 62
+
+
+def convolve(plan: Plan, layer: KpuLayer, source: Tensor, out: Tensor, overflowed: Place) -> None:
+    descriptor = layer.descriptor
+    in_channels, height, width = descriptor.in_shape
+    out_channels = descriptor.out_shape[0]
+    weights, channels, segments = plan.tables(
+        _byte_rows(layer.weights), _channel_table(layer), _segment_table(layer.activation)
+    )
+    quads = height * ceil_div(width, 4)
+    if descriptor.depthwise:
+        kernel, groups = _DEPTHWISE, ceil_div(out_channels * quads, GROUP_THREADS)
+    else:
+        rows = out_channels * layer.weights.itemsize
+        kernel, groups = _DENSE, ceil_div(rows, _TILE_ROWS) * ceil_div(quads, _TILE_QUADS)
+    for image, pooled in zip(_images(source), _images(out), strict=True):
+        activated = pooled
+        if descriptor.pool != PoolType.NONE:
+            activated = plan.temporary(replace(pooled.region, shape=(out_channels, height, width)))
+        plan.dispatch(
+            kernel,
+            groups,
+            source=image.place,
+            destination=activated.place,
+            map=_layout(image),
+            in_channels=in_channels,
+            out_channels=out_channels,
+            height=height,
+            width=width,
+            kernel=descriptor.kernel,
+            pad_value=descriptor.pad_value,
+            weight_bytes=layer.weights.itemsize,
+            arg_x=descriptor.arg_x,
+            shr_x=descriptor.shr_x,
+            weights=weights,
+            channels=channels,
+            segments=segments,
+            overflowed=overflowed,
+        )
+        if activated is not pooled:
+            _pool(plan, descriptor.pool, activated, pooled)
+
+
+def upload(plan: Plan, source: Tensor, out: Tensor) -> None:
+    """A source with smaller maps than `out` fills their top left corners."""
+    plan.fill(element_kernel("upload"), out, source=source.place, shape=source.shape, **_lines(out))
+
+
+def download(plan: Plan, source: Tensor, out: Tensor) -> None:
+    plan.fill(element_kernel("download"), out, source=source.place, shape=source.shape, **_lines(source))
+
+
+def _pool(plan: Plan, pool: PoolType, source: Tensor, out: Tensor) -> None:
+    plan.fill(
+        element_kernel("pool"),
+        out,
+        source=source.place,
+        source_layout=_layout(source),
+        source_size=source.shape[2:],
+        destination_layout=_layout(out),
+        destination_shape=out.shape[1:],
+        stride=pool.stride,
+        window=1 if pool in _PICKS else max(pool.stride, 2),
+        first_column=pool == PoolType.PICK_RIGHT_2,
+        takes_mean=pool in _MEANS,
+    )
+
+
+def _images(batch: Tensor) -> list[Tensor]:
+    region = replace(batch.region, shape=batch.shape[1:])
+    starts = (batch.place.offset + image * region.size_bytes for image in range(batch.shape[0]))
+    return [Tensor(Place(batch.place.area, start), region) for start in starts]
+
+
+def _layout(tensor: Tensor) -> tuple[int, int, int, int]:
+    """As in wgsl/kpu/layout.wgsl."""
+    height, width = tensor.shape[2:]
+    row_bytes = lines_per_row(width) * LINE_BYTES
+    return int(math.log2(channels_per_line(width))), height * row_bytes, row_bytes, slot_bytes(width)
+
+
+def _lines(tensor: Tensor) -> dict[str, Any]:
+    return {"map": _layout(tensor), "image_bytes": tensor_lines(*tensor.shape[1:]) * LINE_BYTES}
+
+
+def _byte_rows(weights: NDArray[Any]) -> NDArray[np.uint8]:
+    """Splitting 16-bit weights into bytes keeps every sum of products within 32 bits."""
+    channels, taps = len(weights), weights[0].size
+    rows = np.zeros((channels, weights.itemsize, 4 * ceil_div(taps, 4)), np.uint8)
+    rows[..., :taps] = np.ascontiguousarray(weights).view(np.uint8).reshape(channels, taps, -1).swapaxes(1, 2)
+    return rows
+
+
+def _records(*columns: NDArray[np.int64]) -> NDArray[np.uint32]:
+    return np.stack(columns, axis=1).astype(np.uint32)
+
+
+def _channel_table(layer: KpuLayer) -> NDArray[np.uint32]:
+    descriptor, norm = layer.descriptor, layer.batch_norm
+    weight_sums = layer.weights.sum(axis=(1, 2, 3), dtype=np.int64)
+    terms = (descriptor.arg_w * weight_sums >> descriptor.shr_w) + layer.weights.shape[1] * descriptor.arg_add
+    return _records(terms, terms >> 32, norm.mul, norm.add, norm.shift)
+
+
+def _segment_table(table: Activation) -> NDArray[np.uint32]:
+    least = np.minimum.accumulate(table.start[::-1])[::-1]
+    shift = np.minimum(table.shift, _LONGEST_SHIFT)
+    return _records(least, least >> 32, table.start, table.start >> 32, table.mul, shift, table.bias)
