@@ -1,0 +1,41 @@
+"""The memories of a running kmodel, and how a file names a part of one."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Annotated, Any
+
+import numpy as np
+
+from kpuc.emitters.kmodel.fields import U32, choice
+
+
+class Memory(IntEnum):
+    CONSTANTS = 0
+    MAIN = 1
+    KPU = 2
+
+
+class DataType(IntEnum):
+    FLOAT32 = 0
+    UINT8 = 1
+
+    @property
+    def numpy(self) -> np.dtype[Any]:
+        return np.dtype(np.uint8 if self else np.float32)
+
+
+@dataclass(frozen=True)
+class Range:
+    """`start` and `size` are in bytes, in KPU RAM too."""
+
+    memory: Annotated[Memory, choice(Memory)]
+    datatype: Annotated[DataType, choice(DataType)]
+    start: U32
+    size: U32
+
+    @property
+    def count(self) -> int:
+        return self.size // self.datatype.numpy.itemsize
+
+
+NO_RANGE = Range(Memory.CONSTANTS, DataType.FLOAT32, 0, 0)
