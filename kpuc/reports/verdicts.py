@@ -36,7 +36,8 @@ def findings(validation: Validation) -> list[RenderableType]:
         problems.add_column(no_wrap=True)
         problems.add_column(overflow="fold")
         for problem in abridged(validation.problems):
-            text = Text.assemble(printable(problem.message), "\n", (printable(problem.remedy), "dim"))
+            remedy = f"\n{printable(problem.remedy)}" if problem.remedy else ""
+            text = Text.assemble(printable(problem.message), (remedy, "dim"))
             problems.add_row(Text(f"{problem.severity}:", _COLOURS[problem.severity]), text)
         parts += [heading("Problems"), problems]
     if validation.verdicts:

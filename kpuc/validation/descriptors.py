@@ -8,7 +8,7 @@ from kpuc.emitters.kmodel import v4
 from kpuc.emitters.kmodel.descriptor import Descriptor, descriptor_faults
 from kpuc.emitters.kmodel.kpu import KpuLayer
 from kpuc.emitters.kmodel.model import Kmodel, KpuConv
-from kpuc.toolchain.chip import ACCUMULATOR_BITS, CHANNELS, COLUMNS, ROWS, PoolType
+from kpuc.toolchain.chip import ACCUMULATOR_BITS, CHANNELS, COLUMNS, ROWS, PoolType, channels_per_load
 from kpuc.toolchain.ir.arrays import Floats
 from kpuc.validation.problems import Problem, Step
 
@@ -20,6 +20,7 @@ def descriptor_problems(model: Kmodel, step: Step) -> Iterator[Problem]:
     for fault in descriptor_faults(kpu.descriptor, model.weight_bytes):
         yield step.error("descriptor", fault)
     yield from _limit_problems(step, kpu.descriptor)
+    yield from _load_problems(step, kpu.descriptor, model.weight_bytes)
     yield from _flag_problems(step, kpu.descriptor, model.version)
     yield from _zero_point_problems(step, kpu.descriptor)
     yield from _arithmetic_problems(step, kpu)
@@ -41,6 +42,15 @@ def _limit_problems(step: Step, descriptor: Descriptor) -> Iterator[Problem]:
         yield step.warning("unproven", "the kernel is a depthwise 1×1, which no shipped file has")
     if isinstance(step.layer, v4.KpuConv2D) and step.layer.batches < 1:
         yield step.error("limits", "the batch is empty")
+
+
+def _load_problems(step: Step, descriptor: Descriptor, weight_bytes: int) -> Iterator[Problem]:
+    channels, kernel = descriptor.in_shape[0], descriptor.kernel
+    most = channels_per_load(in_channels=channels, kernel=kernel, weight_bytes=weight_bytes)
+    if not descriptor.depthwise and descriptor.o_ch_num_coef >= most:
+        what = f"a weight load has {descriptor.o_ch_num_coef + 1} channels; the buffer safely takes {most}"
+        # nncase exceeds the safe size for these layers, so the chip may put up with it.
+        yield (step.warning if kernel == 1 and channels % 8 else step.error)("weight-loads", what)
 
 
 def _flag_problems(step: Step, descriptor: Descriptor, version: int) -> Iterator[Problem]:

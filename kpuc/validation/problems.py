@@ -25,7 +25,7 @@ class Problem:
     layer: int | None = None
 
     def __str__(self) -> str:
-        return f"{self.message} {self.remedy}"
+        return f"{self.message} {self.remedy}".rstrip()
 
 
 @dataclass(frozen=True)

@@ -36,8 +36,8 @@ def sidecar_problem(model: Kmodel, data: bytes, sidecar: Sidecar) -> Problem | N
         ("layers", len(sidecar.layers), len(model.layers)),
         (
             "inputs",
-            [math.prod(note.spec.shape) for note in sidecar.inputs],
-            [region.count for region in input_regions(model)],
+            [(math.prod(note.spec.shape), note.spec.coded) for note in sidecar.inputs],
+            [(region.count, region.dtype.name == "uint8") for region in input_regions(model)],
         ),
         (
             "outputs",

@@ -1,12 +1,11 @@
 """Runs every check on a kmodel's bytes. A bad file is a result here, never an exception."""
 
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any, Literal
 
 from kpuc.emitters.kmodel.file import read_kmodel
 from kpuc.emitters.kmodel.model import Kmodel
-from kpuc.emitters.sidecar import Sidecar, load_sidecar
+from kpuc.emitters.sidecar import Sidecar
 from kpuc.toolchain.errors import KmodelError, UserError
 from kpuc.toolchain.target import FIRMWARES, SDK, Firmware
 from kpuc.validation.addresses import address_problems, port_problems
@@ -69,20 +68,6 @@ class Validation:
                 for each in self.verdicts
             },
         }
-
-
-def validate_file(path: Path, *, firmware: Firmware = SDK, ram_bytes: Budget = "default") -> Validation:
-    """Also checks the sidecar beside it."""
-    try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise KmodelError(f"cannot read {path}: {error.strerror}", "Check the path.") from None
-    sidecar: Sidecar | UserError | None
-    try:
-        sidecar = load_sidecar(path, data)
-    except KmodelError as error:
-        sidecar = error
-    return validate_kmodel(data, firmware=firmware, sidecar=sidecar, ram_bytes=ram_bytes)
 
 
 def validate_kmodel(

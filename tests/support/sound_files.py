@@ -5,15 +5,14 @@ from dataclasses import replace
 import numpy as np
 
 from kpuc.emitters.kmodel import v3, v4
-from kpuc.emitters.kmodel.descriptor import derive_descriptor
-from kpuc.emitters.kmodel.file import write_kmodel
-from kpuc.emitters.kmodel.kpu import Activation, BatchNorm, KpuLayer
+from kpuc.emitters.kmodel.file import read_kmodel, write_kmodel
 from kpuc.emitters.kmodel.model import KmodelV3, KmodelV4
-from kpuc.emitters.kmodel.ranges import DataType, Memory, Range
 from kpuc.emitters.sidecar import InputNote, LayerNote, OutputNote, Sidecar, sha256
+from kpuc.quantize.program import Grid
 from kpuc.toolchain.chip import PoolType
 from kpuc.toolchain.inputs import InputSpec
 from kpuc.validation.validate import validate_kmodel
+from tests.support.kmodels import batch_norm, codes, floats, kpu_layer, kpu_range
 
 WEIGHT_ZERO = 100
 HOSTILE = "</script><img src=x onerror=\"document.title='x'\">[bold]'''*/\\\n\x1b[2J??/ $name 小狗\ud800"
@@ -23,36 +22,20 @@ def averaging(in_shape, weights, source, out, *, depthwise=False, pool=PoolType.
     """A KPU layer that takes a weighted mean, so that nothing saturates. `weights` are not negative."""
     weights = np.asarray(weights)
     sums = np.maximum(weights.sum(axis=(1, 2, 3)), 1)
-    zeros = np.zeros(16, np.int64)
-    start, mul = zeros + 2**34, zeros.copy()
-    start[:2], mul[1] = (-(2**35), 0), 1
-    return KpuLayer(
-        descriptor=derive_descriptor(
-            in_shape=in_shape,
-            out_channels=len(weights),
-            kernel=weights.shape[-1],
-            depthwise=depthwise,
-            pool=pool,
-            source_line=source,
-            out_line=out,
-            weight_zero=WEIGHT_ZERO,
-        ),
-        weights=(weights + WEIGHT_ZERO).astype(np.uint8),
-        batch_norm=BatchNorm(mul=2**15 // sums, add=sums * 0, shift=sums * 0 + 15),
-        activation=Activation(start=start, mul=mul, shift=zeros, bias=zeros),
+    return kpu_layer(
+        weights + WEIGHT_ZERO,
+        in_shape,
+        norm=batch_norm(len(weights), 2**15 // sums, shift=15),
+        depthwise=depthwise,
+        pool=pool,
+        source_line=source,
+        out_line=out,
+        weight_zero=WEIGHT_ZERO,
     )
 
 
 def some_weights(*shape):
     return np.random.default_rng(0).integers(1, 9, shape)
-
-
-def floats(start, count):
-    return Range(Memory.MAIN, DataType.FLOAT32, start, 4 * count)
-
-
-def codes(start, count):
-    return Range(Memory.MAIN, DataType.UINT8, start, count)
 
 
 def sound_v3(channels=3, width=10):
@@ -72,7 +55,7 @@ def sound_v3(channels=3, width=10):
 def sound_v4(channels=3):
     """The same with an upload before it, and a second output."""
     first, second = (layer.kpu for layer in sound_v3(channels).layers[:2])
-    shape, lines = (1, channels, 8, 10), Range(Memory.KPU, DataType.UINT8, 0, 512)
+    shape, lines = (1, channels, 8, 10), kpu_range(0, (channels, 8, 10))
     return KmodelV4(
         layers=(
             v4.KpuUpload(source=codes(0, 80 * channels), out=lines, in_shape=shape),
@@ -134,10 +117,10 @@ def with_word(data, offset, value):
 
 def sidecar_for_v3(data, name="picture"):
     """For the bytes of `sound_v3()`."""
-    spec = InputSpec(name=name, shape=(1, 3, 8, 10), layout="nchw", coded=False)
+    spec = InputSpec(name=name, shape=(1, 3, 8, 10), layout="nchw", coded=True)
     return Sidecar(
         kmodel_sha256=sha256(data),
-        inputs=(InputNote(spec=spec, takes_pixels=True),),
+        inputs=(InputNote(spec=spec, grid=Grid(*spec.pixel_grid()), takes_pixels=True),),
         outputs=(OutputNote(name=name, shape=(1, 5, 8, 10)),),
         layers=(*(LayerNote(origin=(name,)),) * 2, LayerNote(origin=(name,), reason=name, advice=name)),
         firmware="sdk",
@@ -150,3 +133,16 @@ def validated(model, **options):
 
 def found(model, **options):
     return [(each.severity, each.check, each.layer) for each in validated(model, **options).problems]
+
+
+def with_changed_weight(data):
+    """One weight of the first layer that has any is a little different."""
+    model = read_kmodel(data)
+    index, layer = next(
+        (n, each) for n, each in enumerate(model.layers) if hasattr(each, "kpu") or hasattr(each, "weights")
+    )
+    on_kpu = hasattr(layer, "kpu")
+    weights = (layer.kpu if on_kpu else layer).weights.copy()
+    first = weights.flat[0].item()
+    weights.flat[0] = first + 4 if first < 128 else first - 4
+    return write_kmodel((with_kpu if on_kpu else with_layer)(model, index, weights=weights))

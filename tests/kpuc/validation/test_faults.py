@@ -9,16 +9,14 @@ from kpuc.emitters.kmodel import v3, v4
 from kpuc.emitters.kmodel.file import read_kmodel, write_kmodel
 from kpuc.emitters.kmodel.kpu import PerTable
 from kpuc.emitters.kmodel.ranges import Memory
-from kpuc.emitters.sidecar import OutputNote, sidecar_path
+from kpuc.emitters.sidecar import OutputNote
 from kpuc.toolchain.chip import PoolType
 from kpuc.toolchain.errors import KmodelError
 from kpuc.validation.problems import abridged
-from kpuc.validation.validate import validate_file
+from tests.support.kmodels import codes, floats
 from tests.support.sound_files import (
     averaging,
     chain_v3,
-    codes,
-    floats,
     found,
     sidecar_for_v3,
     some_weights,
@@ -244,25 +242,28 @@ def test_the_overflow_bound_is_exact():
     assert found(with_add(room + 1)) == [("error", "overflow", 0)]
 
 
-def test_a_sidecar_that_is_stale_damaged_or_at_odds(tmp_path):
-    path, sidecar = tmp_path / "model.kmodel", sidecar_for_v3(V3_BYTES)
-    path.write_bytes(V3_BYTES)
-    for text, words in (
-        (sidecar.to_json(), None),
-        (sidecar_for_v3(V4_BYTES).to_json(), "stale"),
-        ("{", "damaged"),
-        (replace(sidecar, layers=()).to_json(), "layers are not"),
-        (replace(sidecar, outputs=(OutputNote(name="y", shape=(3,)),)).to_json(), "outputs are not"),
-    ):
-        sidecar_path(path).write_text(text, encoding="utf-8")
-        errors = validate_file(path).errors
-        assert [(each.check, words in each.message) for each in errors] == [("sidecar", True)] * bool(words)
-    assert found(V3_BYTES, sidecar=sidecar_for_v3(V4_BYTES)) == [("error", "sidecar", None)]
+@pytest.mark.parametrize(
+    ("sidecar", "words"),
+    [
+        (sidecar_for_v3(V4_BYTES), "stale"),
+        (KmodelError("the sidecar is damaged", "Delete it."), "The sidecar is damaged."),
+        (replace(sidecar_for_v3(V3_BYTES), layers=()), "layers are not"),
+        (replace(sidecar_for_v3(V3_BYTES), outputs=(OutputNote(name="y", shape=(3,)),)), "outputs are not"),
+    ],
+)
+def test_a_sidecar_that_is_stale_damaged_or_at_odds(sidecar, words):
+    assert found(V3_BYTES, sidecar=sidecar_for_v3(V3_BYTES)) == []
+    (problem,) = validated(V3_BYTES, sidecar=sidecar).errors
+    assert problem.check == "sidecar"
+    assert words in problem.message
 
 
-def test_a_missing_file_is_refused(tmp_path):
-    with pytest.raises(KmodelError, match="cannot read"):
-        validate_file(tmp_path / "missing.kmodel")
+@pytest.mark.parametrize(("in_channels", "severity"), [(32, "error"), (33, "warning")])
+def test_a_weight_load_beyond_the_buffer(in_channels, severity):
+    model = with_conv((in_channels, 4, 4), some_weights(1000, in_channels, 1, 1))
+    assert found(model) == []
+    in_one_load = with_registers(model, 3, o_ch_num_coef=999, load_time=0, para_size=1000 * in_channels)
+    assert found(in_one_load) == [(severity, "weight-loads", 3)]
 
 
 def test_a_long_list_of_one_kind_is_abridged():
@@ -277,7 +278,9 @@ def test_a_long_list_of_one_kind_is_abridged():
 def test_the_real_files_have_no_errors(corpus):
     paths = sorted(corpus.glob("kmodels/v[34]_*/model.kmodel"))
     assert len(paths) == 15
-    assert {path.parent.name: errors for path in paths if (errors := validate_file(path).errors)} == {}
+    assert {
+        path.parent.name: errors for path in paths if (errors := validated(path.read_bytes()).errors)
+    } == {}
 
 
 def test_a_fault_in_a_real_file_names_its_layer(corpus):
