@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from kpuc.quantize.copies import pooled
 from kpuc.toolchain.chip import PoolType
 from kpuc.toolchain.ir.arrays import Array, Floats, Ints
-from kpuc.toolchain.program.kpu_steps import JUNK, KpuConv, Region, kpu_pool
+from kpuc.toolchain.program.kpu_steps import JUNK, KpuConv, Region
 
 _CACHED_ELEMENTS = 1 << 17
 _MATRIX_COLUMNS = 256
@@ -50,7 +51,11 @@ def run_convolution(
     used = np.flatnonzero(weights.any(axis=(0, 2, 3)))
     selects = not step.depthwise and len(used) < weights.shape[1]
     weights = np.ascontiguousarray(weights[:, used] if selects else weights, np.float32)
-    chunk = max(1, _CACHED_ELEMENTS // step.x.size, 0 if step.depthwise else _MATRIX_COLUMNS // cells)
+    chunk = max(
+        1,
+        _CACHED_ELEMENTS // max(step.x.size, len(weights) * cells),
+        0 if step.depthwise else _MATRIX_COLUMNS // cells,
+    )
     result = np.empty((len(maps), *step.shape), maps.dtype)
     for start in range(0, len(maps), chunk):
         part = slice(start, start + chunk)
@@ -61,6 +66,9 @@ def run_convolution(
 
 
 def _dense_sums(step: KpuConv, maps: Array, zero: int, weights: Floats) -> Floats:
+    if step.kernel == 1 and len(step.computed.rows) * len(step.computed.columns) >= _MATRIX_COLUMNS // 2:
+        cells = np.subtract(step.computed.of(maps), np.float32(zero)) if zero else step.computed.of(maps)
+        return weights[:, :, 0, 0] @ cells.astype(np.float32, copy=False).reshape(*maps.shape[:2], -1)
     seen = taps(step, maps, zero)
     samples, channels, rows, columns = seen[0].shape
     unfolded = np.empty((channels, len(seen), samples, rows, columns), np.float32)
@@ -73,27 +81,35 @@ def _dense_sums(step: KpuConv, maps: Array, zero: int, weights: Floats) -> Float
 
 
 def _depthwise_sums(step: KpuConv, maps: Array, zero: int, weights: Floats) -> Floats:
-    """Each channel's padded maps lie end to end, so that a tap is one long stretch of memory."""
     samples, channels, height, width = maps.shape
+    weights, reach = weights.reshape(channels, -1), step.kernel // 2
+    used = np.flatnonzero(weights.any(axis=0))
+    if (used == weights.shape[1] // 2).all():
+        centres = np.subtract(step.computed.of(maps), np.float32(zero)).reshape(samples, channels, -1)
+        centres *= weights[:, weights.shape[1] // 2, None]
+        return np.asarray(centres)
+    # Each channel's padded maps lie end to end, so that a tap is one long stretch of memory.
     pitch, margin = width + 1, width + 2
     length = samples * (height + 1) * pitch
-    offsets = (
-        [margin + (y * pitch + x) for y in (-1, 0, 1) for x in (-1, 0, 1)] if step.kernel == 3 else [margin]
-    )
-    sums = np.empty((channels, samples, len(step.computed.rows), len(step.computed.columns)), np.float32)
-    block = min(channels, max(1, _CACHED_ELEMENTS // (len(offsets) * length)))
+    offsets = margin + (used // 3 - reach) * pitch + used % 3 - reach
+    sums = np.empty((samples, channels, len(step.computed.rows), len(step.computed.columns)), np.float32)
+    block = min(channels, max(1, _CACHED_ELEMENTS // (len(used) * length)))
     padded = np.zeros((block, length + 2 * margin), np.float32)
     inner = padded[:, margin:-margin].reshape(block, samples, height + 1, pitch)[..., :height, :width]
-    unfolded = np.empty((block, len(offsets), length), np.float32)
+    unfolded, whole = (np.empty((block, count, length), np.float32) for count in (len(used), 1))
+    wanted = step.computed.of(whole.reshape(block, samples, height + 1, pitch)).swapaxes(0, 1)
+    copies = [(unfolded[:, index], padded[:, at : at + length]) for index, at in enumerate(offsets)]
+    kernels, planes = np.ascontiguousarray(weights[:, None, used]), maps.swapaxes(0, 1)
     for first in range(0, channels, block):
-        count = min(block, channels - first)
-        part = slice(first, first + count)
-        np.subtract(maps[:, part].swapaxes(0, 1), np.float32(zero), out=inner[:count])
-        for index, offset in enumerate(offsets):
-            unfolded[:, index] = padded[:, offset : offset + length]
-        whole = weights[part].reshape(count, 1, -1) @ unfolded[:count]
-        sums[part] = step.computed.of(whole.reshape(count, samples, height + 1, pitch))
-    return sums.reshape(channels, samples, -1).swapaxes(0, 1)
+        count, part = min(block, channels - first), slice(first, first + block)
+        inner[:count] = planes[part]
+        if zero:
+            inner -= zero
+        for target, source in copies:
+            target[...] = source
+        np.matmul(kernels[part], unfolded[:count], out=whole[:count])
+        sums[:, part] = wanted[:, :count]
+    return sums.reshape(samples, channels, -1)
 
 
 def _pool_into(result: Array, step: KpuConv, values: Array) -> None:
@@ -102,16 +118,12 @@ def _pool_into(result: Array, step: KpuConv, values: Array) -> None:
     if valid.size < result.size:
         result[...] = 0 if result.dtype == np.uint8 else JUNK
     picks = step.pool == PoolType.NONE or step.pool.name.startswith("PICK")
-    if picks and valid.shape == values.shape:
-        valid[...] = values
-        return
-    maps = np.zeros((*values.shape[:2], *step.x.shape[1:]), np.float32)
-    step.computed.of(maps)[...] = values
-    valid[...] = step.valid.of(kpu_pool(maps, step.pool))  # Storing codes truncates a mean, as the chip does.
-
-
-def truncates(pool: PoolType) -> bool:
-    return pool.name.startswith("MEAN")
+    if not picks or valid.shape != values.shape:
+        if values.shape[2:] != step.x.shape[1:]:
+            cells, values = values, np.zeros((*values.shape[:2], *step.x.shape[1:]), values.dtype)
+            step.computed.of(values)[...] = cells
+        values = step.valid.of(pooled(values, step.pool))
+    valid[...] = values
 
 
 def _moved(indices: range, by: int) -> range:

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from kpuc.quantize.copies import copy_sums, run_copy
 from kpuc.quantize.fixed_point import encode_layer
 from kpuc.quantize.grids import pad_code
-from kpuc.quantize.layers import ConvJob, copy_sums, fit_convolution, run_copy, run_fitted
+from kpuc.quantize.layers import ConvJob, fit_convolution, run_fitted
 from kpuc.quantize.observe import Observer, run_totals
 from kpuc.quantize.program import Grid, KpuParameters
 from kpuc.quantize.sharing import NO_SLOT, Sharing

@@ -14,7 +14,7 @@ from kpuc.quantize.techniques import Techniques
 from kpuc.quantize.weight_grids import choose_weight_grid, natural_levels
 from kpuc.toolchain.chip import ceil_div
 from kpuc.toolchain.ir.arrays import Array, Floats, Ints
-from kpuc.toolchain.program.kpu_steps import UNUSED, KpuConv, KpuCopy
+from kpuc.toolchain.program.kpu_steps import KpuConv
 
 _VALUES_PER_COLUMN = 48
 _LEAST_VALUES = 768
@@ -150,30 +150,3 @@ def run_fitted(step: KpuConv, codes: Array, sums: Sums, segments: Segments) -> A
     return run_convolution(
         step, codes, sums.input_zero, sums.weights * sums.gain[:, None, None, None], finish
     )
-
-
-def copy_sums(step: KpuCopy, pad_code: int) -> Sums:
-    """Each position is exactly one input code."""
-    count, middle = len(step.picks), step.kernel // 2
-    weights = np.zeros((count, 1 if step.depthwise else step.x.shape[0], step.kernel, step.kernel), np.int32)
-    rows = np.flatnonzero(step.picks != UNUSED)
-    weights[
-        rows, 0 if step.depthwise else step.picks[rows], middle + step.offset[0], middle + step.offset[1]
-    ] = 1
-    return Sums(
-        weights=weights,
-        weight_zero=0,
-        input_zero=pad_code,
-        gain=np.ones(count),
-        acc_mean=np.zeros(count),
-        position=np.full(count, float(pad_code)),
-    )
-
-
-def run_copy(step: KpuCopy, codes: Array, pad_code: int) -> Array:
-    # Measured from the pad code, the float step's zero fill is right.
-    result = np.empty((len(codes), *step.shape), np.uint8)
-    for source, target in zip(codes, result, strict=True):
-        moved = step.compute(source[None].astype(np.float32) - pad_code)[0]
-        target[...] = np.clip(moved + pad_code, 0, 255)
-    return result

@@ -7,16 +7,18 @@ from functools import partial
 import numpy as np
 
 from kpuc.quantize.convolution import run_convolution
+from kpuc.quantize.copies import run_copy
 from kpuc.quantize.data.samples import Samples
 from kpuc.quantize.sharing import Sharing
 from kpuc.quantize.streams import peak_bytes, run_steps
 from kpuc.toolchain.chip import ceil_div
 from kpuc.toolchain.errors import DataError
 from kpuc.toolchain.ir.arrays import Array, Floats
+from kpuc.toolchain.ir.expression import Expr, X
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import Input
 from kpuc.toolchain.program.crossings import Dequantize
-from kpuc.toolchain.program.kpu_steps import KpuConv
+from kpuc.toolchain.program.kpu_steps import KpuConv, KpuCopy
 from kpuc.toolchain.program.program import Program
 
 _BATCH_BYTES = 48 << 20
@@ -44,16 +46,24 @@ class Observation:
         self.mean = np.zeros(slots)
         """Over all cells, before a KpuConv's curve."""
 
-    def add(self, first: int, before: Floats, results: Floats) -> None:
-        """Both arrays are samples × slots × cells, from sample number `first` on."""
-        bins = np.arange(first, first + len(results)) % len(self.lows)
-        self.lows[bins] = np.minimum(self.lows[bins], results.min(axis=2))
-        self.highs[bins] = np.maximum(self.highs[bins], results.max(axis=2))
-        places = self.places[first : first + len(before)]
-        for index, cells in enumerate(places):
-            self.kept[:, first + index] = before[index][:, cells]
-        sums = before[: len(places)] @ np.ones(self.cells, np.float32)
-        self.mean += sums.sum(axis=0, dtype=float) / (self.cells * len(self.places))
+    def add(self, first: int, values: Floats, curve: Expr) -> Floats:
+        """`values` are samples × slots × cells, from sample number `first` on. Returns the curve of them.
+
+        Unless the curve is X, it may overwrite them.
+        """
+        if len(places := self.places[first : first + len(values)]):
+            for index, cells in enumerate(places):
+                self.kept[:, first + index] = values[index].take(cells, axis=1)
+            sums = values[: len(places)] @ np.ones(self.cells, np.float32)
+            self.mean += sums.sum(axis=0, dtype=float) / (self.cells * len(self.places))
+        if curve != X:
+            values = (
+                np.clip(values, *bounds, out=values) if (bounds := curve.clamp_bounds()) else curve(values)
+            )
+        bins = np.arange(first, first + len(values)) % len(self.lows)
+        self.lows[bins] = np.minimum(self.lows[bins], values.min(axis=2))
+        self.highs[bins] = np.maximum(self.highs[bins], values.max(axis=2))
+        return values
 
 
 class Observer:
@@ -75,6 +85,8 @@ class Observer:
             advance(len(batch[0]))
 
     def _compute(self, first: int, count: int, step: Layer, inputs: Sequence[Array]) -> Array:
+        if isinstance(step, KpuCopy):
+            return run_copy(step, inputs[0])
         if isinstance(step, KpuConv):
             return run_convolution(step, inputs[0], 0, step.weights, partial(self._finish, step, first))
         result = (
@@ -89,21 +101,19 @@ class Observer:
             values = result[:, real] if real is not None and real.any() else result
             values = values.reshape(len(values), len(self._sharing.slots(step)), -1)
             values = np.broadcast_to(values, (count, *values.shape[1:]))  # A constant has one sample.
-            self._record(step, first, values, values)
+            self._record(step, first, values, X)
         return result
 
     def _finish(self, step: KpuConv, first: int, sums: Floats, part: slice) -> Floats:
         sums += step.bias.astype(np.float32)[:, None]
-        results = step.curve(sums)
-        self._record(step, first + part.start, sums, results)
-        return results
+        return self._record(step, first + part.start, sums, step.curve)
 
-    def _record(self, step: Layer, first: int, before: Floats, results: Floats) -> None:
+    def _record(self, step: Layer, first: int, values: Floats, curve: Expr) -> Floats:
         if step not in self.observations:
             self.observations[step] = Observation(
-                *before.shape[1:], samples=len(self._samples), fitting=self.fitting, kept=self._kept
+                *values.shape[1:], samples=len(self._samples), fitting=self.fitting, kept=self._kept
             )
-        self.observations[step].add(first, before, results)
+        return self.observations[step].add(first, values, curve)
 
 
 def run_totals(step: Dequantize, values: Array, real_cells: Array) -> Floats:

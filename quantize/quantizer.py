@@ -17,10 +17,13 @@ from kpuc.quantize.techniques import ALL_TECHNIQUES, Techniques
 from kpuc.toolchain.ir.arrays import Array
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.program.crossings import CodedInput
+from kpuc.toolchain.program.kpu_steps import KpuConv
 from kpuc.toolchain.program.program import Program
 
 _FITTING_BYTES = 320 << 20
-_MOST_FITTING_SAMPLES = 256
+# Large maps give many values each, so a few samples teach as much as many small ones.
+_FITTING_VALUES = 100_000_000
+_LEAST_FITTING_SAMPLES, _MOST_FITTING_SAMPLES = 24, 256
 
 
 def quantize(
@@ -32,7 +35,7 @@ def quantize(
     generated: bool = False,
     techniques: Techniques = ALL_TECHNIQUES,
 ) -> QuantizedProgram:
-    """Ranges come from all samples. Weights are then fitted on as many as memory allows.
+    """Ranges come from all samples. Weights are then fitted on as many of them as pay.
 
     `input_grids` has the CodedInputs whose grids are fixed. `progress` is given the work done and its
     total. `generated` says that the samples only resemble the model's real input.
@@ -68,7 +71,9 @@ def quantize(
 
 def _fitting_count(program: Program, samples: int) -> int:
     per_sample = max(peak_bytes(program, code_bytes=1), 8 * sum(x.size for x in program.inputs))
-    return max(1, min(samples, _MOST_FITTING_SAMPLES, _FITTING_BYTES // per_sample))
+    values = sum(step.size for step in program.layers if isinstance(step, KpuConv))
+    worthwhile = min(max(_FITTING_VALUES // max(values, 1), _LEAST_FITTING_SAMPLES), _MOST_FITTING_SAMPLES)
+    return max(1, min(samples, worthwhile, _FITTING_BYTES // per_sample))
 
 
 def _spread_first(samples: Samples, count: int) -> Samples:

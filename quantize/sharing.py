@@ -8,7 +8,8 @@ from collections.abc import Container, Iterable, Sequence
 
 import numpy as np
 
-from kpuc.quantize.convolution import taps, truncates
+from kpuc.quantize.convolution import taps
+from kpuc.quantize.copies import truncates
 from kpuc.quantize.streams import run_steps
 from kpuc.toolchain.ir.arrays import Array, Ints
 from kpuc.toolchain.ir.layer import Layer

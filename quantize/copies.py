@@ -1,0 +1,57 @@
+"""KPU layers that only move and pool, and the pooling itself, for codes and for floats alike."""
+
+import numpy as np
+
+from kpuc.quantize.fixed_point import Sums
+from kpuc.toolchain.chip import PoolType
+from kpuc.toolchain.ir.arrays import Array
+from kpuc.toolchain.program.kpu_steps import JUNK, LOWEST, UNUSED, KpuCopy, kpu_pool
+
+
+def copy_sums(step: KpuCopy, pad_code: int) -> Sums:
+    """Each position is exactly one input code."""
+    count, (row, column) = len(step.picks), np.add(step.offset, step.kernel // 2)
+    weights = np.zeros((count, 1 if step.depthwise else step.x.shape[0], step.kernel, step.kernel), np.int32)
+    used = np.flatnonzero(step.picks != UNUSED)
+    weights[used, 0 if step.depthwise else step.picks[used], row, column] = 1
+    return Sums(
+        weights=weights,
+        weight_zero=0,
+        input_zero=pad_code,
+        gain=np.ones(count),
+        acc_mean=np.zeros(count),
+        position=np.full(count, float(pad_code)),
+    )
+
+
+def run_copy(step: KpuCopy, maps: Array, pad_code: int = 0) -> Array:
+    """Like `step.compute`, but it takes codes too, and spends no time on marking junk."""
+    if not step.depthwise:
+        maps = maps.take(step.picks, axis=1)
+    if any(step.offset):
+        fill = pad_code if maps.dtype == np.uint8 else {"junk": JUNK, "zero": 0, "lowest": LOWEST}[step.fill]
+        down, across = step.offset
+        maps = np.roll(maps, -(down * maps.shape[3] + across))
+        if down:
+            maps[:, :, -(down > 0)] = fill
+        if across:
+            maps[..., -(across > 0)] = fill
+    return np.ascontiguousarray(pooled(maps, step.pool))
+
+
+def pooled(maps: Array, pool: PoolType) -> Array:
+    if truncates(pool):
+        # Storing a mean as a code truncates it, as the chip does.
+        return kpu_pool(maps.astype(np.float32, copy=False), pool).astype(maps.dtype, copy=False)
+    if pool != PoolType.MAX_2_STRIDE_1:
+        return kpu_pool(maps, pool)
+    rows = maps.copy()
+    np.maximum(maps[:, :, :-1], maps[:, :, 1:], out=rows[:, :, :-1])
+    result = np.empty_like(rows)
+    np.maximum(rows.reshape(-1)[:-1], rows.reshape(-1)[1:], out=result.reshape(-1)[:-1])
+    result[..., -1] = rows[..., -1]
+    return result
+
+
+def truncates(pool: PoolType) -> bool:
+    return pool.name.startswith("MEAN")
