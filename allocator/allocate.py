@@ -1,0 +1,110 @@
+"""Order and addresses for a problem."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+from kpuc.allocator.checker import plan_faults
+from kpuc.allocator.ordering import choose_order
+from kpuc.allocator.packing import Box, live_bound, pack
+from kpuc.allocator.pieces import Piece, cut_pieces
+from kpuc.allocator.problem import Plan, Problem, Span, Tie, Usage
+from kpuc.toolchain.chip import ceil_div
+
+_Lifetime = tuple[Span, int, int]
+
+
+def allocate(problem: Problem, *, reorder: bool = True) -> Plan:
+    """The plan may exceed a capacity: the caller decides what to do then. In all else it has been checked."""
+    pieces = cut_pieces(problem)
+    order = choose_order(problem, pieces) if reorder and pieces else list(range(len(problem.steps)))
+    times = {step: time for time, step in enumerate(order)}
+    anchors = _anchors(problem, [*problem.ties, *_in_place_ties(problem, pieces, times)])
+    boxes: list[defaultdict[int, list[Box]]] = [defaultdict(list) for _ in problem.memories]
+    for (tensor, start, stop), first, last in _lifetimes(problem, pieces, times):
+        memory, (anchor, offset) = problem.tensors[tensor].memory, anchors[tensor]
+        granule = problem.memories[memory].granule
+        boxes[memory][anchor].append(
+            Box((offset + start) // granule, ceil_div(offset + stop, granule), first, last)
+        )
+
+    bases: defaultdict[int, int] = defaultdict(int)
+    usage = []
+    for (_, granule, _), by_anchor in zip(problem.memories, boxes, strict=True):
+        floors = [min(box.low for box in each) for each in by_anchor.values()]
+        shapes = list(map(_disjoint, by_anchor.values(), floors))
+        top = 0
+        for anchor, floor, shape, base in zip(by_anchor, floors, shapes, pack(shapes), strict=True):
+            bases[anchor] = (base - floor) * granule
+            top = max(top, base + max(box.high for box in shape))
+        usage.append(Usage(top * granule, live_bound(shapes) * granule))
+
+    plan = Plan(tuple(order), tuple(bases[anchor] + offset for anchor, offset in anchors), tuple(usage))
+    if fault := next(plan_faults(problem, plan), None):
+        raise AssertionError(f"the memory plan is unsound: {fault}")
+    return plan
+
+
+def _lifetimes(problem: Problem, pieces: Sequence[Piece], times: dict[int, int]) -> Iterator[_Lifetime]:
+    for span, writer, readers in pieces:
+        yield span, times[writer], max(times[step] for step in (writer, *readers))
+    for index, step in enumerate(problem.steps):
+        for span in (*step.touches, *step.spills):
+            yield span, times[index], times[index]
+
+
+def _in_place_ties(problem: Problem, pieces: Sequence[Piece], times: dict[int, int]) -> Iterator[Tie]:
+    """A result that is free to move takes the place of an operand that dies with its step."""
+    tied = {tensor for tie in problem.ties for tensor in (tie.tensor, tie.anchor)}
+    last_read: defaultdict[int, int] = defaultdict(int)
+    for span, _, readers in pieces:
+        last_read[span.tensor] = max([last_read[span.tensor], *(times[step] for step in readers)])
+    for index, step in enumerate(problem.steps):
+        if not step.in_place or (result := step.writes[0]) in tied:
+            continue
+        for span in step.reads:
+            if (
+                span == (span.tensor, 0, problem.tensors[result].size)
+                and last_read[span.tensor] == times[index]
+                and problem.tensors[span.tensor].alignment >= problem.tensors[result].alignment
+                and all(other == span for other in step.reads if other.tensor == span.tensor)
+            ):
+                yield Tie(result, span.tensor, 0)
+                break
+
+
+def _anchors(problem: Problem, ties: Sequence[Tie]) -> list[tuple[int, int]]:
+    """For each tensor, the most strictly aligned of those that it is tied to, and its offset from that."""
+    links: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
+    for tensor, anchor, offset in ties:
+        links[anchor].append((tensor, offset))
+        links[tensor].append((anchor, -offset))
+    found: dict[int, tuple[int, int]] = {}
+    everything = range(len(problem.tensors))
+    for anchor in sorted(everything, key=lambda tensor: -problem.tensors[tensor].alignment):
+        waiting = [(anchor, 0)]
+        while waiting:
+            tensor, offset = waiting.pop()
+            if tensor not in found:
+                found[tensor] = anchor, offset
+                waiting += [(other, offset + distance) for other, distance in links[tensor]]
+    return [found[tensor] for tensor in everything]
+
+
+def _disjoint(boxes: Sequence[Box], floor: int) -> list[Box]:
+    """The same area, counted from `floor`, in boxes that do not overlap."""
+    cuts = sorted({edge for box in boxes for edge in (box.low, box.high)})
+    periods: list[list[tuple[int, int]]] = [[] for _ in cuts[1:]]
+    for box in sorted(boxes, key=lambda box: box.first):
+        for used in periods[bisect_left(cuts, box.low) : bisect_left(cuts, box.high)]:
+            if used and box.first <= used[-1][1] + 1:
+                used[-1] = used[-1][0], max(used[-1][1], box.last)
+            else:
+                used.append((box.first, box.last))
+    # A stretch that has the period of the one below it extends that box.
+    lows: dict[tuple[int, tuple[int, int]], int] = {}
+    for (low, high), used in zip(pairwise(cuts), periods, strict=True):
+        for period in used:
+            lows[high, period] = lows.pop((low, period), low)
+    return [Box(low - floor, high - floor, *period) for (high, period), low in lows.items()]

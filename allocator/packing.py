@@ -1,0 +1,166 @@
+"""Gives addresses to rigid shapes in the plane of time and address, as low as it can.
+
+A few greedy orders come first. While the best is above the lower bound, a seeded hill climb changes it.
+"""
+
+import random
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Numbers = NDArray[np.int64]
+
+_FAR = 1 << 60
+_BUCKET_STEPS = 64
+# The climb may place this many shapes, or the smaller number once it is close to the bound.
+_EFFORT, _EFFORT_WHEN_CLOSE = 60_000, 3_000
+_CLOSE = 1.02
+
+
+class Box(NamedTuple):
+    """Addresses from the base of its shape, and the first and last moment at which they are in use."""
+
+    low: int
+    high: int
+    first: int
+    last: int
+
+
+Shape = Sequence[Box]
+"""Boxes that do not overlap, the lowest starting at 0."""
+
+
+class _Side(Enum):
+    """Where a shape goes: as low as it can, as high as the bound allows, or whichever is nearer its wall."""
+
+    LOW = auto()
+    HIGH = auto()
+    NEARER = auto()
+
+
+@dataclass(frozen=True)
+class _Packing:
+    order: list[int]
+    sides: list[_Side]
+    bases: Numbers
+    score: tuple[int, int]
+    """The height, and the sum of what sticks out above the bound."""
+
+
+def live_bound(shapes: Sequence[Shape]) -> int:
+    changes: defaultdict[int, int] = defaultdict(int)
+    for shape in shapes:
+        for box in shape:
+            changes[box.first] += box.high - box.low
+            changes[box.last + 1] -= box.high - box.low
+    return int(np.cumsum([0, *(changes[time] for time in sorted(changes))]).max())
+
+
+def pack(shapes: Sequence[Shape]) -> list[int]:
+    """The base of each shape."""
+    if not shapes:
+        return []
+    packer = _Packer(shapes)
+    everything = range(len(shapes))
+    by_size = sorted(everything, key=lambda index: -packer.heights[index])
+    by_time = sorted(everything, key=lambda index: min(box.first for box in shapes[index]))
+    greedy = []
+    for order, side in ((by_size, _Side.LOW), (by_time, _Side.NEARER), (by_size, _Side.NEARER)):
+        greedy.append(packer.place(order, [side] * len(shapes)))
+        if greedy[-1].score[0] == packer.bound:
+            break
+    return [int(base) for base in _climb(packer, min(greedy, key=lambda each: each.score)).bases]
+
+
+def _climb(packer: "_Packer", best: _Packing) -> _Packing:
+    chance = random.Random(0)
+    current, spent = best, 0
+    while best.score[0] > packer.bound:
+        if spent > (_EFFORT if best.score[0] > _CLOSE * packer.bound else _EFFORT_WHEN_CLOSE):
+            break
+        order, sides = list(current.order), list(current.sides)
+        # A shape that sticks out, or one that is a few encounters away from it.
+        culprit = int(chance.choice(np.flatnonzero(current.bases + packer.heights > packer.bound)))
+        for _ in range(chance.choice((0, 0, 1, 1, 2, 3))):
+            culprit = packer.neighbour(culprit, chance)
+        here, there = order.index(culprit), order.index(packer.neighbour(culprit, chance))
+        if chance.random() < 0.5:
+            sides[culprit] = chance.choice((_Side.LOW, _Side.HIGH))
+        if chance.random() < 0.75:
+            order.insert(there, order.pop(here))
+        trial = packer.place(order, sides, current, kept=min(here, there))
+        spent += len(order) - min(here, there)
+        if trial.score[1] <= current.score[1] or trial.score < best.score:
+            current = trial
+            best = min(best, trial, key=lambda each: each.score)
+    return best
+
+
+class _Packer:
+    def __init__(self, shapes: Sequence[Shape]) -> None:
+        self.bound = live_bound(shapes)
+        self.heights = np.array([max(box.high for box in shape) for shape in shapes], np.int64)
+        self._conflicts = _conflicts(shapes)
+
+    def neighbour(self, shape: int, chance: random.Random) -> int:
+        others = self._conflicts[shape][0]
+        return int(chance.choice(others)) if len(others) else shape
+
+    def place(
+        self, order: list[int], sides: list[_Side], like: _Packing | None = None, kept: int = 0
+    ) -> _Packing:
+        """The first `kept` shapes stay where `like` has them."""
+        bases = np.full(len(order), -_FAR)
+        if like is not None:
+            bases[order[:kept]] = like.bases[order[:kept]]
+        for shape in order[kept:]:
+            bases[shape] = self._base(shape, sides[shape], bases)
+        tops = bases + self.heights
+        return _Packing(order, sides, bases, (int(tops.max()), int(np.maximum(tops - self.bound, 0).sum())))
+
+    def _base(self, shape: int, side: _Side, bases: Numbers) -> int:
+        others, starts, stops = self._conflicts[shape]
+        at = bases[others]
+        highest = self.bound - int(self.heights[shape])
+        free, low, high = 0, None, None
+        for start, stop in sorted(
+            [*zip((at + starts).tolist(), (at + stops).tolist(), strict=True), (_FAR, _FAR)]
+        ):
+            if start > free:
+                low = free if low is None else low
+                if side is _Side.LOW or free > highest:
+                    break
+                high = min(start - 1, highest)
+            free = max(free, stop)
+        assert low is not None
+        return high if high is not None and (side is _Side.HIGH or highest - high < low) else low
+
+
+def _conflicts(shapes: Sequence[Shape]) -> list[Numbers]:
+    """For each shape, rows of: another shape, and the start and stop of the bases that it rules out.
+
+    Those count from the other's base. The work is in proportion to the pairs that are live together.
+    """
+    rows = sorted(
+        (box.first, box.last, box.low, box.high, i) for i, shape in enumerate(shapes) for box in shape
+    )
+    first, last, low, high, owner = np.array(rows, np.int64).T
+    alive: defaultdict[int, list[int]] = defaultdict(list)
+    for index, row in enumerate(rows):
+        for bucket in range(row[0] // _BUCKET_STEPS, row[1] // _BUCKET_STEPS + 1):
+            alive[bucket].append(index)
+    buckets = {bucket: np.array(indices) for bucket, indices in alive.items()}
+
+    def meeting(box: Box, shape: int) -> Numbers:
+        near = buckets[box.first // _BUCKET_STEPS]
+        older = near[(first[near] < box.first) & (last[near] >= box.first)]
+        met = np.concatenate([older, np.arange(*first.searchsorted([box.first, box.last + 1]))])
+        met = met[owner[met] != shape]
+        return np.array([owner[met], low[met] - box.high + 1, high[met] - box.low])
+
+    return [np.hstack([meeting(box, index) for box in shape]) for index, shape in enumerate(shapes)]
