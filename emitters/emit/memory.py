@@ -127,7 +127,7 @@ def _plan_v3(storage: Storage, jobs: list[Job]) -> tuple[list[Job], Plan]:
         return ordered, plan
     eager = _with_eager_cpu(jobs)
     if (step := _too_deep(program, eager)) is not None:
-        reason = f"it would come after {V3_CPU_RUN.most} {V3_CPU_RUN.quantity}, all that the firmware's stack holds"
+        reason = f"it would come after {V3_CPU_RUN.most} {V3_CPU_RUN.quantity}, too many for the stack"
         raise Inexpressible(step, 3, reason)
     return _plan(storage, eager, reorder=False)
 

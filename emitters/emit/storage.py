@@ -1,4 +1,4 @@
-"""Turns a program into the allocator's terms: which steps need memory of their own, and which only name some."""
+"""A program in the allocator's terms: which steps need memory of their own, and which only name some."""
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
