@@ -130,6 +130,8 @@ def _v3_access(layer: v3.Layer) -> Access:
             source = _main(layer.source, _FLOAT, layer.channels, layer.kernel_size)
             return one(source, _main(layer.out, _FLOAT, layer.channels))
         case v3.QuantizedMaxPool2D() | v3.AveragePool2D():
+            if 0 in (layer.stride_h, layer.stride_w):
+                raise FieldError("one of its strides is 0")
             source = _main(layer.source, dtype, layer.out_c, layer.in_h, layer.in_w)
             return one(source, _main(layer.out, dtype, layer.out_c, layer.out_h, layer.out_w))
         case v3.Quantize():
@@ -152,6 +154,8 @@ def _v3_access(layer: v3.Layer) -> Access:
             source = _main(layer.source, _FLOAT, layer.c, layer.h, layer.w)
             return one(source, _main(layer.out, _FLOAT, layer.h, layer.w, layer.c))
         case v3.ResizeNearest() | v3.QuantizedResizeNearest():
+            if 0 in (layer.in_h, layer.in_w):
+                raise FieldError("it resizes an empty map")
             source = _main(layer.source, dtype, layer.c, layer.in_h, layer.in_w)
             return one(source, _main(layer.out, dtype, layer.c, layer.out_h, layer.out_w))
         case v3.ChannelwiseDequantize():
