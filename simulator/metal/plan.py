@@ -1,4 +1,4 @@
-"""A run as a list of dispatches, with the tables they read. Addresses stay symbolic until the batch is known."""
+"""A run as a list of dispatches and their tables. Addresses stay symbolic until the batch is known."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,6 +17,9 @@ from kpuc.toolchain.errors import HostError
 # four passes over its taps, one for each byte of a word.
 TAPS_PER_PASS = 8192
 
+# Only the trace of a large model has more results than this for one sample.
+_STAGE_BYTES = MAX_BINDING_BYTES // 8
+
 Words = NDArray[np.uint32]
 
 
@@ -28,15 +31,19 @@ class Area:
     shared: bool = False
 
     @property
+    def padded_bytes(self) -> int:
+        return round_up(self.size_bytes, 4)
+
+    @property
     def stride(self) -> int:
-        return 0 if self.shared else round_up(self.size_bytes, 4)
+        return 0 if self.shared else self.padded_bytes
 
     def cover(self, start: int, size_bytes: int) -> "Place":
         self.size_bytes = max(self.size_bytes, start + size_bytes)
         return Place(self, start)
 
     def append(self, size_bytes: int) -> "Place":
-        return self.cover(round_up(self.size_bytes, 4), size_bytes)
+        return self.cover(self.padded_bytes, size_bytes)
 
 
 @dataclass(frozen=True)
@@ -82,34 +89,49 @@ class Page:
     words: int = 0
 
 
+@dataclass
+class Stage:
+    """Dispatches, and what is read back after them."""
+
+    dispatches: list[Dispatch] = field(default_factory=list)
+    results: Area = field(default_factory=Area)
+
+
 class Plan:
-    def __init__(self, constants: bytes) -> None:
+    def __init__(self, constants: bytes, spans: dict[Memory, range], *, fused: bool) -> None:
+        """`spans` are the bytes of the two memories that the run touches. Only those are allocated."""
+        self.fused = fused
+        """Whether the simulated multiply-adds round once."""
         self.constants = bytearray(constants)
-        self.memories = {
-            Memory.CONSTANTS: Area(len(constants), shared=True),
-            Memory.MAIN: Area(),
-            Memory.KPU: Area(),
-        }
+        self._starts = {Memory.CONSTANTS: 0} | {memory: span.start for memory, span in spans.items()}
+        self.memories = {Memory.CONSTANTS: Area(len(constants), shared=True)}
+        self.memories |= {memory: Area(len(span)) for memory, span in spans.items()}
         self.scratch = Area()
         """Intermediate values, which last for one layer."""
+        self.spare = Area()
+        """Copies of the sources that a layer overwrites."""
         self.inputs = Area()
-        self.results = Area()
-        """All that is read back."""
         self.pages = [Page()]
-        self.dispatches: list[Dispatch] = []
+        self.stages = [Stage()]
         self.links: list[tuple[Words, Place]] = []
         """Pairs of words in tables that are to hold a place."""
 
     @property
-    def areas(self) -> list[Area]:
-        return [*self.memories.values(), self.scratch, self.inputs, self.results]
+    def working_areas(self) -> list[Area]:
+        return [*self.memories.values(), self.scratch, self.spare, self.inputs]
 
     def tensor(self, region: Region) -> Tensor:
-        size_bytes = region.touched_stop - region.start
-        return Tensor(self.memories[region.memory].cover(region.start, size_bytes), region)
+        return Tensor(Place(self.memories[region.memory], region.start - self._starts[region.memory]), region)
 
     def temporary(self, like: Region, start: int = 0) -> Tensor:
         return Tensor(self.scratch.cover(start, like.size_bytes), like)
+
+    def result(self, size_bytes: int) -> Place:
+        """Room for something that the next dispatches write, and the host reads."""
+        held_bytes = self.stages[-1].results.size_bytes
+        if held_bytes and held_bytes + size_bytes > _STAGE_BYTES:
+            self.stages.append(Stage())
+        return self.stages[-1].results.append(size_bytes)
 
     def constant(self, data: bytes) -> Place:
         place = self.memories[Memory.CONSTANTS].append(len(data))
@@ -137,7 +159,7 @@ class Plan:
 
     def dispatch(self, kernel: Kernel, workgroups: int, /, **parameters: Any) -> None:
         if workgroups:
-            self.dispatches.append(Dispatch(kernel, workgroups, len(self.pages) - 1, parameters))
+            self.stages[-1].dispatches.append(Dispatch(kernel, workgroups, len(self.pages) - 1, parameters))
 
     def fill(self, kernel: Kernel, out: Tensor, /, **parameters: Any) -> None:
         """Runs a kernel of wgsl/elements over `out`: over every byte of its lines, if it is in lines."""

@@ -13,7 +13,6 @@ from kpuc.toolchain.chip import round_up
 
 GROUP_THREADS = 64
 
-_HALF = "products/half"
 _ALIASES = {"Place": "vec2<u32>", "Layout": "vec4<u32>"}
 
 
@@ -24,6 +23,10 @@ class Kernel:
     files: tuple[str, ...]
     """Under wgsl/, without the suffix. Everything in wgsl/common comes too."""
     overrides: tuple[tuple[str, int], ...] = ()
+
+    @property
+    def uses_half(self) -> bool:
+        return "products/half" in self.files
 
 
 def element_kernel(*names: str, **overrides: int) -> Kernel:
@@ -56,16 +59,16 @@ def bindings(gpu: Gpu) -> Any:
 
 
 @cache
-def pipeline(gpu: Gpu, kernel: Kernel) -> Any:
+def pipeline(gpu: Gpu, kernel: Kernel, fused: bool) -> Any:
     wide = "wide_native" if gpu.has_int64 else "wide_pairs"
     common = [f"common/{name}" for name in ("memory", wide, "fixed_point", "exact_float", "operators")]
-    directives = "enable f16;\n" if _HALF in kernel.files else ""
+    directives = "enable f16;\n" if kernel.uses_half else ""
     module = gpu.device.create_shader_module(
         code=directives + "\n".join(map(_text, [*common, *kernel.files]))
     )
     return gpu.device.create_compute_pipeline(
         layout=gpu.device.create_pipeline_layout(bind_group_layouts=[bindings(gpu)]),
-        compute={"module": module, "entry_point": "main", "constants": dict(kernel.overrides)},
+        compute={"module": module, "entry_point": "main", "constants": dict(kernel.overrides, FUSED=fused)},
     )
 
 

@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kpuc.emitters.kmodel.kpu import Activation, KpuLayer
+from kpuc.simulator.checks import constant_term
+from kpuc.simulator.kernels.reference_kpu import LONGEST_SHIFT, PICKED_COLUMN
 from kpuc.simulator.metal.plan import Place, Plan, Tensor
 from kpuc.simulator.metal.shaders import GROUP_THREADS, Kernel, element_kernel
 from kpuc.toolchain.chip import (
@@ -27,11 +29,7 @@ _DENSE, _DEPTHWISE = (
 )
 _TILE_ROWS, _TILE_QUADS = 32, 8
 
-_PICKS = (PoolType.PICK_LEFT_2, PoolType.PICK_RIGHT_2, PoolType.PICK_LEFT_4)
 _MEANS = (PoolType.MEAN_2, PoolType.MEAN_4, PoolType.MEAN_2_STRIDE_1)
-
-# A segment's product has 53 bits, so any longer shift gives the same result.
-_LONGEST_SHIFT = 62
 
 
 def convolve(plan: Plan, layer: KpuLayer, source: Tensor, out: Tensor, overflowed: Place) -> None:
@@ -84,6 +82,14 @@ def download(plan: Plan, source: Tensor, out: Tensor) -> None:
     plan.fill(element_kernel("download"), out, source=source.place, shape=source.shape, **_lines(source))
 
 
+def scramble(plan: Plan, out: Tensor, seed: int) -> None:
+    """Puts noise in the slack of maps in lines, or in all of a dense tensor."""
+    if out.region.in_lines:
+        plan.fill(element_kernel("noise"), out, shape=out.shape, seed=seed, **_lines(out))
+    else:
+        plan.fill(element_kernel("noise"), out, shape=(0,) * 4, seed=seed, map=(1,) * 4, image_bytes=1)
+
+
 def _pool(plan: Plan, pool: PoolType, source: Tensor, out: Tensor) -> None:
     plan.fill(
         element_kernel("pool"),
@@ -94,8 +100,8 @@ def _pool(plan: Plan, pool: PoolType, source: Tensor, out: Tensor) -> None:
         destination_layout=_layout(out),
         destination_shape=out.shape[1:],
         stride=pool.stride,
-        window=1 if pool in _PICKS else max(pool.stride, 2),
-        first_column=pool == PoolType.PICK_RIGHT_2,
+        window=1 if pool in PICKED_COLUMN else max(pool.stride, 2),
+        first_column=PICKED_COLUMN.get(pool, 0),
         takes_mean=pool in _MEANS,
     )
 
@@ -130,13 +136,12 @@ def _records(*columns: NDArray[np.int64]) -> NDArray[np.uint32]:
 
 
 def _channel_table(layer: KpuLayer) -> NDArray[np.uint32]:
-    descriptor, norm = layer.descriptor, layer.batch_norm
-    weight_sums = layer.weights.sum(axis=(1, 2, 3), dtype=np.int64)
-    terms = (descriptor.arg_w * weight_sums >> descriptor.shr_w) + layer.weights.shape[1] * descriptor.arg_add
+    norm = layer.batch_norm
+    terms = constant_term(layer, layer.weights.sum(axis=(1, 2, 3), dtype=np.int64))
     return _records(terms, terms >> 32, norm.mul, norm.add, norm.shift)
 
 
 def _segment_table(table: Activation) -> NDArray[np.uint32]:
     least = np.minimum.accumulate(table.start[::-1])[::-1]
-    shift = np.minimum(table.shift, _LONGEST_SHIFT)
+    shift = np.minimum(table.shift, LONGEST_SHIFT)
     return _records(least, least >> 32, table.start, table.start >> 32, table.mul, shift, table.bias)

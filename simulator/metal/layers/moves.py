@@ -53,8 +53,6 @@ def concat(plan: Plan, sources: Sequence[Tensor], out: Tensor) -> None:
 
 
 def resize(plan: Plan, source: Tensor, out: Tensor, *, bilinear: bool, align_corners: bool) -> None:
-    if not out.count:
-        return
     scales = []
     for before, after in zip(source.shape[2:], out.shape[2:], strict=True):
         ends = int(bilinear and align_corners and after > 1)

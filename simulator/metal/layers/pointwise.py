@@ -51,22 +51,32 @@ def quantize(plan: Plan, source: Tensor, out: Tensor, layer: v3.Quantize | v4.Qu
     if isinstance(layer, v3.Quantize):
         terms = {"before": -layer.bias, "scale": _reciprocal(layer.scale), "after": 0.0, "first_away": 0}
     else:
-        # The device converts in pairs, and an odd last element by other code.
-        paired = out.count - out.count % 2
+        # The board converts in pairs, to even. An odd last element goes as all do on a PC.
+        paired = out.count - out.count % 2 if plan.fused else 0
         terms = {"before": 0.0, "scale": layer.scale, "after": layer.zero_point, "first_away": paired}
     plan.fill(element_kernel("quantize"), out, source=source.place, **terms)
 
 
-def dequantize(plan: Plan, source: Tensor, out: Tensor, scale_bias: ArrayLike) -> None:
+def dequantize(plan: Plan, source: Tensor, out: Tensor, scale_bias: ArrayLike, offset: int = 0) -> None:
     """Each pair of a scale and a bias serves one run of the last axis."""
     (pairs,) = plan.tables(np.asarray(scale_bias, np.float32))
-    plan.fill(element_kernel("dequantize"), out, source=source.place, pairs=pairs, channel_size=out.shape[-1])
+    plan.fill(
+        element_kernel("dequantize"),
+        out,
+        source=source.place,
+        offset=offset,
+        pairs=pairs,
+        channel_size=out.shape[-1],
+    )
 
 
-def dequantize_terms(layer: v4.Dequantize) -> tuple[float, float]:
+def dequantize_v4(plan: Plan, source: Tensor, out: Tensor, layer: v4.Dequantize) -> None:
     scale = _reciprocal(layer.scale)
-    with np.errstate(all="ignore"):
-        return scale, float(np.float32(-layer.zero_point) * np.float32(scale))
+    if plan.fused:
+        with np.errstate(all="ignore"):
+            dequantize(plan, source, out, (scale, np.float32(-layer.zero_point) * np.float32(scale)))
+    else:
+        dequantize(plan, source, out, (scale, -0.0), offset=-layer.zero_point)
 
 
 def run_nnil(plan: Plan, source: Tensor, out: Tensor, code: bytes) -> None:
@@ -104,5 +114,5 @@ def _scalings(layer: v3.QuantizedAdd | v4.QuantizedBinary) -> dict[str, Any]:
 
 
 def scaling(offset: int, multiplier: int, shift: int) -> tuple[int, int, int]:
-    """RISC-V takes the low six bits of a shift."""
-    return offset, multiplier, shift & 63
+    """The runtime cuts a shift to a byte, and only those below 64 are defined."""
+    return offset, multiplier, min(shift & 0xFF, 63)

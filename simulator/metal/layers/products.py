@@ -22,7 +22,7 @@ class Arithmetic(Enum):
     """The values are files of wgsl/products."""
 
     SINGLE = ("float", "single")
-    FUSED = ("float", "fused")
+    EXACT = ("float", "exact")
     HALF = ("float", "half")
     QUANTIZED = ("quantized",)
 

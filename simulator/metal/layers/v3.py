@@ -7,6 +7,7 @@ from typing import assert_never
 import numpy as np
 
 from kpuc.emitters.kmodel import v3, v4
+from kpuc.simulator.kernels.v3_cpu import _window
 from kpuc.simulator.metal.layers import folds, kpu, moves, pointwise, products
 from kpuc.simulator.metal.plan import Plan, Tensor
 
@@ -65,14 +66,3 @@ def record_v3(
 
 def _shaped(tensor: Tensor, *shape: int) -> Tensor:
     return Tensor(tensor.place, replace(tensor.region, shape=shape))
-
-
-def _window(layer: v3.QuantizedMaxPool2D | v3.AveragePool2D) -> v4.Window:
-    return v4.Window(
-        pad_h=(layer.pad_h, 0),
-        pad_w=(layer.pad_w, 0),
-        kh=layer.kernel_h,
-        kw=layer.kernel_w,
-        stride_h=layer.stride_h,
-        stride_w=layer.stride_w,
-    )

@@ -40,7 +40,7 @@ def record_v4(
         case v4.Quantize():
             pointwise.quantize(plan, source, out, layer)
         case v4.Dequantize():
-            pointwise.dequantize(plan, source, out, pointwise.dequantize_terms(layer))
+            pointwise.dequantize_v4(plan, source, out, layer)
         case v4.Conv2D() | v4.Conv2DTranspose() | v4.QuantizedConv2D():
             products.convolve(plan, source, out, layer, arithmetic)
         case v4.MatMul() | v4.QuantizedMatMul():

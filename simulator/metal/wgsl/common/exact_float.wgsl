@@ -76,6 +76,14 @@ fn exact_multiply(a: f32, b: f32) -> f32 {
     return exact_fma(a, b, from_bits(SIGN));
 }
 
+// The board fuses its multiply-adds. The vendor's PC build does not.
+override FUSED: bool;
+
+fn multiply_add(a: f32, b: f32, c: f32) -> f32 {
+    if FUSED { return exact_fma(a, b, c); }
+    return exact_add(exact_multiply(a, b), c);
+}
+
 // A small float as a count of the least subnormal.
 fn in_least_steps(a: f32) -> f32 {
     let bits = magnitude_bits(a);

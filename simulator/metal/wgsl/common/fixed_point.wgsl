@@ -44,5 +44,5 @@ fn rescale(a: i32, multiplier: i32, shift: u32) -> i32 {
 
 // `scaling` is the output's offset, multiplier and shift.
 fn rescale_to_byte(a: i32, scaling: vec3<i32>) -> u32 {
-    return u32(clamp(rescale(a, scaling.y, u32(scaling.z)) + scaling.x, 0, 255));
+    return saturate_to_byte(wide_add(wide(rescale(a, scaling.y, u32(scaling.z))), wide(scaling.x)));
 }

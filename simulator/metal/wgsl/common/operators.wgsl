@@ -6,9 +6,9 @@ const MULTIPLY = 2u;
 const DIVIDE = 3u;
 const MINIMUM = 4u;
 
-// WGSL leaves min, max and clamp of a NaN to the driver. Here it stays a NaN.
-fn lesser(a: f32, b: f32) -> f32 { return select(a, b, is_nan(b) | (!is_nan(a) & (b < a))); }
-fn greater(a: f32, b: f32) -> f32 { return select(a, b, is_nan(b) | (!is_nan(a) & (b > a))); }
+// WGSL leaves min, max and clamp of a NaN to the driver. These are C++'s, which keep the left operand.
+fn lesser(a: f32, b: f32) -> f32 { return select(a, b, !is_nan(a) & !is_nan(b) & (b < a)); }
+fn greater(a: f32, b: f32) -> f32 { return select(a, b, !is_nan(a) & !is_nan(b) & (b > a)); }
 fn clamped(a: f32, limits: vec2<f32>) -> f32 { return lesser(greater(a, limits.x), limits.y); }
 fn negated(a: f32) -> f32 { return from_bits(bitcast<u32>(a) ^ SIGN); }
 

@@ -3,6 +3,8 @@ struct Layer {
     count: u32,
     element_bytes: u32,
     source: Place,
+    // Added to each code first.
+    offset: i32,
     // A scale and a bias for each run of `channel_size` codes.
     pairs: u32,
     channel_size: u32,
@@ -10,5 +12,6 @@ struct Layer {
 
 fn element(index: u32) -> u32 {
     let pair = layer.pairs + 2u * (index / layer.channel_size);
-    return bitcast<u32>(exact_fma(f32(load_byte(layer.source, index)), table_float(pair, 0u), table_float(pair, 1u)));
+    let code = f32(i32(load_byte(layer.source, index)) + layer.offset);
+    return bitcast<u32>(multiply_add(code, table_float(pair, 0u), table_float(pair, 1u)));
 }

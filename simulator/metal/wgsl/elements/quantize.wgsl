@@ -1,4 +1,4 @@
-// round((x + before) * scale + after), where the multiply-add rounds once. v3 has no `after`, v4 no `before`.
+// round((x + before) * scale + after). v3 has no `after`, v4 no `before`.
 
 struct Layer {
     destination: Place,
@@ -13,7 +13,7 @@ struct Layer {
 }
 
 fn element(index: u32) -> u32 {
-    let scaled = exact_fma(exact_add(load_float(layer.source, index), layer.before), layer.scale, layer.after);
+    let scaled = multiply_add(exact_add(load_float(layer.source, index), layer.before), layer.scale, layer.after);
     // RISC-V converts a NaN to the greatest integer.
     if is_nan(scaled) { return 255u; }
     if sign_bit(scaled) != 0u { return 0u; }

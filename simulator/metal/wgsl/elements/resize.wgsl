@@ -28,7 +28,7 @@ fn element(index: u32) -> u32 {
         let offset = vec2(tap & 1u, tap >> 1u);
         let shares = select(1.0 - far, far, offset == vec2(1u));
         let bits = pixel(corner, offset);
-        sum = exact_fma(select(f32(bits), bitcast<f32>(bits), layer.element_bytes == 4u), shares.x * shares.y, sum);
+        sum = multiply_add(select(f32(bits), bitcast<f32>(bits), layer.element_bytes == 4u), shares.x * shares.y, sum);
     }
     return select(u32(sum), bitcast<u32>(sum), layer.element_bytes == 4u);
 }
