@@ -79,11 +79,14 @@ class Simulator:
 
     def run_to(self, layer: int, inputs: Sequence[ArrayLike]) -> Array:
         """Run up to and including a layer, and read what it wrote. Negative indices count from the end."""
+        index = self.layer_index(layer)
+        return self.probe([Probe(index + 1, access(self.model.layers[index]).writes[0])], inputs).tensors[0]
+
+    def layer_index(self, layer: int) -> int:
         count = len(self.model.layers)
         if not -count <= layer < count:
             raise OptionError(f"The kmodel has no layer {layer}.", f"Choose one from 0 to {count - 1}.")
-        probe = Probe(layer % count + 1, access(self.model.layers[layer]).writes[0])
-        return self.probe([probe], inputs).tensors[0]
+        return layer % count
 
     def probe(self, probes: Sequence[Probe], inputs: Sequence[ArrayLike]) -> Probed:
         """Read any regions of the memories at any points of a run. Later layers do not run."""
