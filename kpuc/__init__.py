@@ -1,1 +1,62 @@
 """Compile ONNX models for the Kendryte K210, and check them before flashing."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from kpuc.toolchain.errors import (
+    DataError,
+    FitError,
+    HostError,
+    KmodelError,
+    ModelError,
+    OptionError,
+    UserError,
+)
+
+__all__ = [
+    "Accuracy",
+    "DataError",
+    "FitError",
+    "HostError",
+    "KmodelError",
+    "MemoryMaps",
+    "Model",
+    "ModelError",
+    "OptionError",
+    "Package",
+    "UserError",
+    "Validation",
+    "backend",
+    "build",
+    "dsl",
+    "load",
+    "package",
+]
+
+if TYPE_CHECKING:
+    from kpuc import backend, dsl
+    from kpuc.accuracy.results import Accuracy
+    from kpuc.api.building import build
+    from kpuc.api.checking import Validation
+    from kpuc.api.flashing import Package, package
+    from kpuc.api.model import MemoryMaps, Model, load
+else:
+    # Imported on first use, so that `kpuc --help` needs no NumPy and `kpuc run` no onnx.
+    _HOMES = {
+        "Accuracy": "kpuc.accuracy.results",
+        "MemoryMaps": "kpuc.api.model",
+        "Model": "kpuc.api.model",
+        "Package": "kpuc.api.flashing",
+        "Validation": "kpuc.api.checking",
+        "build": "kpuc.api.building",
+        "load": "kpuc.api.model",
+        "package": "kpuc.api.flashing",
+    }
+
+    def __getattr__(name):
+        if name not in __all__:
+            raise AttributeError(f"module 'kpuc' has no attribute '{name}'")
+        return getattr(import_module(_HOMES[name]), name) if name in _HOMES else import_module(f"kpuc.{name}")
+
+    def __dir__():
+        return __all__

@@ -24,6 +24,8 @@ def open_arrays(path: Path) -> Array | dict[str, Array]:
             return loaded
         with loaded:
             return {key: np.asarray(loaded[key]) for key in loaded}
+    except (FileNotFoundError, PermissionError) as error:
+        raise DataError(f"cannot read {path}: {error.strerror}", "Check the path.") from error
     except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
         raise DataError(
             f"{path} is damaged, or is not a NumPy file of numbers",
@@ -56,7 +58,7 @@ def split_array(array: Array, spec: InputSpec, source: str, warn: Callable[[str]
             f"Give an array of {count:,} values, or a whole multiple for several samples.",
         )
     planar = array.dtype == np.uint8 and spec.layout != "plain"
-    kind: Kind = ("codes" if spec.coded else "pixels") if planar else "tensor"
+    kind: Kind = "codes" if planar else "tensor"
     shape = spec.map_shape if planar else spec.shape
     if _has_other_axis_order(array.shape, shape):
         order = "the board's planar order" if planar else "the model's order"

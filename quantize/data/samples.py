@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 
 from kpuc.quantize.data.reader import Reader, Source
-from kpuc.quantize.data.values import Kind, Sample, Value, stack_inputs
+from kpuc.quantize.data.values import Kind, Sample, Value, stack_samples
 from kpuc.toolchain.errors import DataError, HostError
 from kpuc.toolchain.inputs import InputSpec
 from kpuc.toolchain.ir.arrays import Array
@@ -40,7 +40,7 @@ class Samples:
         return len(self._places)
 
     def batch(self, indices: Iterable[int]) -> tuple[Array, ...]:
-        return stack_inputs(
+        return stack_samples(
             [
                 [value.board_floats(spec) for value, spec in zip(self._values(i), self.specs, strict=True)]
                 for i in indices

@@ -35,7 +35,7 @@ class Value:
     def device_array(self, spec: InputSpec, grid: CodeGrid | None = None) -> Array:
         """What the board supplies: the nearest codes, or float32."""
         if not spec.coded:
-            return self.board_floats(spec)
+            return self.board_floats(spec, grid)
         if self.kind == "codes":
             return self.array
         floats = self.board_floats(spec)
@@ -55,8 +55,8 @@ class Sample:
     """The file, if it holds this sample alone."""
 
 
-def stack_inputs(samples: Sequence[Sequence[Array]]) -> tuple[Array, ...]:
-    """From arrays by sample, then input, to one array for each input with a first axis over samples."""
+def stack_samples(samples: Sequence[Sequence[Array]]) -> tuple[Array, ...]:
+    """From arrays by sample, then tensor, to one array for each tensor with a first axis over samples."""
     return tuple(np.stack(arrays) for arrays in zip(*samples, strict=True))
 
 

@@ -1,0 +1,3 @@
+from kpuc.cli.app import main
+
+main()

@@ -1,0 +1,1 @@
+"""How close a simulated kmodel comes to its float model, and where it drifts."""

@@ -1,0 +1,55 @@
+"""An accuracy comparison in the terminal."""
+
+from rich.console import Group, RenderableType
+from rich.table import Column, Table
+from rich.text import Text
+
+from kpuc.accuracy.error import MOST_DB
+from kpuc.accuracy.results import LOW_SQNR_DB, Accuracy
+from kpuc.reports.text import Encodable, heading, number_column, printable, table
+
+
+def render_accuracy(accuracy: Accuracy) -> RenderableType:
+    parts: list[RenderableType] = []
+    if accuracy.layers:
+        parts += [heading("Error by layer", "SQNR; higher is better"), _layers(accuracy)]
+        parts += [heading("Layers that add most"), *_worst(accuracy)]
+    parts.append(heading("Accuracy", f"on {accuracy.samples:,} sample(s), simulated"))
+    if accuracy.outputs:
+        rows = table(Column("Output", overflow="fold"), number_column("SQNR"), number_column("Cosine"))
+        for output in accuracy.outputs:
+            rows.add_row(Text(printable(output.name)), _decibels(output.sqnr_db), f"{output.cosine:.5f}")
+        parts.append(rows)
+    shares = {
+        "Agreement with the float model": accuracy.agreement,
+        "Top-1": accuracy.top1,
+        "Top-1 of the float model": accuracy.float_top1,
+    }
+    parts += [Text(f"{label}: {share:.1%}") for label, share in shares.items() if share is not None]
+    return Encodable(Group(*parts))
+
+
+def _layers(accuracy: Accuracy) -> Table:
+    rows = table(
+        number_column("#"), Column("Tensor", overflow="fold"), number_column("Added"), number_column("So far")
+    )
+    for layer in accuracy.layers:
+        name = Text(printable(layer.name))
+        rows.add_row(str(layer.index), name, _decibels(layer.added_db), _decibels(layer.so_far_db))
+    return rows
+
+
+def _worst(accuracy: Accuracy) -> list[Text]:
+    return [
+        Text.assemble(
+            (printable(layer.name), "bold"),
+            f" (layer {layer.index}): ",
+            _decibels(layer.added_db),
+            f"\n  {layer.advice}" if layer.advice else ", which is normal for 8 bits",
+        )
+        for layer in accuracy.worst_layers()
+    ]
+
+
+def _decibels(value: float) -> Text:
+    return Text("exact" if value >= MOST_DB else f"{value:.1f} dB", "red" if value < LOW_SQNR_DB else "")

@@ -1,0 +1,1 @@
+"""What `kpuc.build` and `kpuc.load` are made of."""

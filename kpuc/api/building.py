@@ -1,0 +1,112 @@
+"""`kpuc.build`."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+from kpuc.accuracy.measure import measure
+from kpuc.accuracy.results import LOW_SQNR_DB, Accuracy
+from kpuc.api.graphs import Bindings, InputShapes, ModelSource, read_graph
+from kpuc.api.model import Model
+from kpuc.api.options import Progress, Size, ignore, one_of, read_firmware, read_ram
+from kpuc.api.summary import BuildRecord
+from kpuc.driver.compile import Build, compile_graph
+from kpuc.driver.options import BuildOptions
+from kpuc.quantize.data.normalisation import Numbers, read_preprocessing
+from kpuc.quantize.data.reader import Reader, Source
+from kpuc.quantize.data.samples import Samples
+from kpuc.runner import Runner
+from kpuc.toolchain.inputs import InputSpec, Resize
+from kpuc.toolchain.ir.graph import Graph
+from kpuc.toolchain.target import Version
+
+_VERSIONS: dict[str, Version | None] = {"auto": None, "v3": 3, "v4": 4}
+# More pictures than this improve nothing, and would fill the temporary folder.
+_MOST_FILES = 2000
+_CHECKED_SAMPLES = 8
+
+
+def build(
+    model: ModelSource,
+    dataset: Source | None = None,
+    *,
+    weights_bits: Literal[8, 16] = 8,
+    float: bool = False,
+    format: Literal["auto", "v3", "v4"] = "auto",
+    mean: Numbers | None = None,
+    std: Numbers | None = None,
+    bgr: bool = False,
+    resize: Resize = "stretch",
+    input_shape: InputShapes | None = None,
+    output: str | Sequence[str] = (),
+    bind: Bindings | None = None,
+    firmware: str = "sdk",
+    ram: Size | None = None,
+    conservative: bool = False,
+    progress: Progress | None = None,
+) -> Model:
+    """Compiles an ONNX file, an onnx.ModelProto or DSL tensors. The keywords are `kpuc build`'s flags."""
+    report = progress or ignore
+    preprocessing, note = read_preprocessing(mean, std, bgr=bgr, resize=resize)
+    profile = read_firmware(firmware)
+    options = BuildOptions(
+        weights_bits=one_of("--weights-bits", weights_bits, (8, 16)),
+        quantized=not float,
+        version=_VERSIONS[one_of("--format", format, _VERSIONS)],
+        preprocessing=preprocessing,
+        firmware=profile,
+        ram_bytes=read_ram(ram, profile),
+        conservative=conservative,
+    )
+    warnings: list[str] = []
+
+    def load_samples(specs: tuple[InputSpec, ...]) -> Samples:
+        assert dataset is not None
+        reader = Reader(specs, warnings.append, partial(report, "Reading the dataset"), _MOST_FILES)
+        return Samples(specs, reader.read(dataset))
+
+    report("Importing", 0, 1)
+    graph = read_graph(model, input_shape, output, bind)
+    built = compile_graph(graph, options, None if dataset is None else load_samples, report)
+    report("Measuring accuracy", 0, 1)
+    accuracy = _calibration_accuracy(built, graph)
+    warnings += [*built.warnings, *_accuracy_warnings(accuracy)]
+    if (mean, std) != (None, None) and all(note.spec.layout == "plain" for note in built.sidecar.inputs):
+        warnings.append("--mean and --std apply to pictures and maps, and this model takes neither.")
+    record = BuildRecord(
+        calibration_samples=len(built.samples or ()),
+        generated=built.generated,
+        accuracy=accuracy,
+        main_memory_bound_bytes=built.memory.main_bound_bytes,
+        kpu_memory_bound_bytes=built.memory.kpu_bound_bytes,
+        ram_bytes=options.ram_bytes,
+        preprocessing_note=note,
+        warnings=tuple(dict.fromkeys(warnings)),
+    )
+    edits = {"cut": bool(output), "resized": bool(input_shape)}
+    sidecar = replace(built.sidecar, options={**built.sidecar.options, **edits})
+    name = Path(model).stem if isinstance(model, str | os.PathLike) else "model"
+    return Model(built.data, sidecar, name=f"{name}.kmodel", record=record)
+
+
+def _calibration_accuracy(built: Build, graph: Graph) -> Accuracy | None:
+    if built.samples is None:
+        return None
+    return measure(
+        Runner(built.data, built.sidecar, threads=1), built.samples.spread(_CHECKED_SAMPLES), graph
+    )
+
+
+def _accuracy_warnings(accuracy: Accuracy | None) -> list[str]:
+    if not accuracy or not accuracy.outputs:
+        return []
+    worst = min(accuracy.outputs, key=lambda output: output.sqnr_db)
+    if worst.sqnr_db >= LOW_SQNR_DB:
+        return []
+    return [
+        f"Output '{worst.name}' has a low SQNR of {worst.sqnr_db:.1f} dB on the calibration data. Check "
+        "--mean and --std; `kpuc validate --against` shows the layers that lose most."
+    ]

@@ -1,0 +1,100 @@
+"""Pairs a kmodel with its float model and a dataset, and measures its accuracy."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from kpuc.accuracy.measure import measure
+from kpuc.accuracy.results import Accuracy
+from kpuc.api.graphs import Bindings, InputShapes, ModelSource, read_graph
+from kpuc.api.options import Progress, Warn
+from kpuc.quantize.data.labels import Labels
+from kpuc.quantize.data.reader import Reader, Source
+from kpuc.quantize.data.values import Sample
+from kpuc.quantize.synthetic import synthetic_samples
+from kpuc.reports.ports import Port
+from kpuc.runner import Runner
+from kpuc.toolchain.errors import DataError, ModelError
+from kpuc.toolchain.inputs import Preprocessing, describe_inputs
+from kpuc.toolchain.ir.arrays import shape_text
+from kpuc.toolchain.ir.graph import Graph
+from kpuc.toolchain.ir.layer import Layer
+from kpuc.validation.problems import Problem
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    against: ModelSource | None
+    dataset: Source | None
+    labels: Labels | None
+    min_sqnr: float | None
+    preprocessing: Preprocessing
+    input_shape: InputShapes | None
+    output: str | Sequence[str]
+    bind: Bindings | None
+
+    def run(self, runner: Runner, progress: Progress) -> tuple[Accuracy, list[Problem]]:
+        doubts: list[str] = []
+        graph = self._float_model(runner)
+        if runner.sidecar:
+            if self.preprocessing not in (Preprocessing(), *(spec.preprocessing for spec in runner.specs)):
+                doubts.append("The sidecar's preprocessing was used, not that of the flags.")
+        elif graph:
+            coded = any(spec.coded for spec in runner.specs)
+            runner = runner.taking(describe_inputs(graph, self.preprocessing, quantized=coded))
+            doubts.append(
+                "With no sidecar there is no table by layer, and --mean and --std must be the build's."
+            )
+        samples = self._samples(runner, doubts.append, progress)
+        accuracy = measure(runner, samples, graph, labels=self.labels, by_layer=True, warn=doubts.append)
+        if not graph and accuracy.top1 is None:
+            raise DataError(
+                "there is nothing to score the dataset by", "Add --against MODEL.onnx or --labels."
+            )
+        warnings = [Problem("warning", "accuracy", doubt, "") for doubt in dict.fromkeys(doubts)]
+        return accuracy, warnings + self._failures(accuracy)
+
+    def _float_model(self, runner: Runner) -> Graph | None:
+        """With the sizes and the cut that the build was given."""
+        if self.against is None:
+            return None
+        edits = runner.sidecar.options if runner.sidecar else {}
+        shapes = {spec.name: spec.shape for spec in runner.specs} if edits.get("resized") else None
+        cut = [port.name for port in runner.outputs] if edits.get("cut") else ()
+        graph = read_graph(self.against, self.input_shape or shapes, self.output or cut, self.bind)
+        _require_same_sizes("inputs", graph.inputs, runner.inputs)
+        _require_same_sizes("outputs", graph.outputs, runner.outputs)
+        if any(port.dtype != "float32" for port in runner.outputs):
+            raise ModelError(
+                "the kmodel gives 8-bit codes of unknown scale, which cannot be compared with floats",
+                "Build it again with `kpuc build`.",
+            )
+        return graph
+
+    def _samples(self, runner: Runner, warn: Warn, progress: Progress) -> Iterable[Sample]:
+        progress("Comparing", 0, 1)
+        if self.dataset is not None:
+            return Reader(runner.specs, warn, partial(progress, "Comparing")).read(self.dataset)
+        warn("Accuracy was measured on generated input. Give --dataset for figures that hold on yours.")
+        return synthetic_samples(runner.specs)
+
+    def _failures(self, accuracy: Accuracy) -> list[Problem]:
+        return [
+            Problem(
+                "error",
+                "accuracy",
+                f"Output '{output.name}' has an SQNR of {output.sqnr_db:.1f} dB, below {self.min_sqnr:g}.",
+                "Start with the layers that add most error.",
+            )
+            for output in accuracy.outputs
+            if self.min_sqnr is not None and not output.sqnr_db >= self.min_sqnr
+        ]
+
+
+def _require_same_sizes(kind: str, tensors: Sequence[Layer], ports: Sequence[Port]) -> None:
+    if [x.size for x in tensors] != [port.elements for port in ports]:
+        theirs, ours = (", ".join(shape_text(x.shape) for x in each) or "none" for each in (tensors, ports))
+        raise ModelError(
+            f"the float model's {kind} are {theirs}, but the kmodel's are {ours}",
+            "Give the model that it was built from, with the same --bind, --input-shape and --output.",
+        )

@@ -1,0 +1,258 @@
+"""A compiled model, and all that can be done with it. Each method imports only what it needs."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from io import StringIO
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from kpuc.api.options import Backend, PathLike, Progress, Size, ignore, read_firmware, read_ram
+from kpuc.emitters.kmodel.file import read_kmodel
+from kpuc.emitters.sidecar import Sidecar, load_sidecar, sidecar_path
+from kpuc.files import write_files
+from kpuc.reports.inspection import Inspection, inspect_kmodel
+from kpuc.reports.memory_map import MemoryMap
+from kpuc.reports.ports import Port
+from kpuc.toolchain.errors import KmodelError, OptionError
+from kpuc.toolchain.target import SDK, Firmware, Version
+from kpuc.validation.structure import sidecar_problem
+from kpuc.validation.validate import validate_kmodel
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+    from kpuc.api.checking import Validation
+    from kpuc.api.graphs import Bindings, InputShapes, ModelSource
+    from kpuc.api.summary import BuildRecord
+    from kpuc.quantize.data.labels import Labels
+    from kpuc.quantize.data.normalisation import Numbers
+    from kpuc.quantize.data.reader import Source
+    from kpuc.runner import Runner
+    from kpuc.simulator.trace import Trace
+    from kpuc.toolchain.inputs import Resize
+    from kpuc.toolchain.ir.arrays import Array
+
+_SUMMARY_COLUMNS = 110
+_MOST_TRACED_SAMPLES = 16
+
+
+@dataclass(frozen=True)
+class MemoryMaps:
+    main: MemoryMap
+    kpu: MemoryMap
+
+
+class Model:
+    """A kmodel with its sidecar, if it has one. `kpuc.build` and `kpuc.load` make these."""
+
+    def __init__(
+        self,
+        data: bytes,
+        sidecar: Sidecar | KmodelError | None,
+        *,
+        name: str,
+        record: BuildRecord | None = None,
+    ) -> None:
+        self.data = data
+        self.name = name
+        self._sidecar = sidecar
+        self._record = record
+        self._runners: dict[tuple[Backend, int | None, bool], Runner] = {}
+
+    @property
+    def format(self) -> Version:
+        return self._inspection.model.version
+
+    @property
+    def inputs(self) -> tuple[Port, ...]:
+        return self._inspection.inputs
+
+    @property
+    def outputs(self) -> tuple[Port, ...]:
+        return self._inspection.outputs
+
+    @property
+    def estimated_ms(self) -> float:
+        return self._inspection.estimate.total_ms
+
+    @property
+    def memory_map(self) -> MemoryMaps:
+        return MemoryMaps(self._inspection.main_memory, self._inspection.kpu_memory)
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(self._record.warnings) if self._record else self._inspection.warnings
+
+    def save(self, path: PathLike) -> None:
+        """Writes the kmodel and its sidecar, both or neither."""
+        file = Path(path)
+        contents: dict[Path, bytes | str] = {file: self.data}
+        # A device such as /dev/null can have nothing beside it.
+        if self.sidecar and (file.is_file() or not file.exists()):
+            contents[sidecar_path(file)] = self.sidecar.to_json()
+        write_files(contents)
+
+    def run(
+        self,
+        inputs: Source,
+        *,
+        backend: Backend = "cpu",
+        threads: int | None = None,
+        half: bool = False,
+        progress: Progress | None = None,
+    ) -> list[Array]:
+        """Simulates the file's bytes. Each output has a first axis over the samples."""
+        runner = self.runner(backend, threads, half)
+        return runner.run(inputs, _python_warning, partial(progress or ignore, "Running")).outputs
+
+    def trace(
+        self, inputs: Source, *, until: int | str | None = None, backend: Backend = "cpu", half: bool = False
+    ) -> Trace:
+        """Every layer's result for the first 16 samples. `until` is an index, a tensor or a node."""
+        from kpuc.quantize.data.reader import Reader
+
+        runner = self.runner(backend, 1, half)
+        device_ms = [time.us / 1000 for time in self._inspection.estimate.layers]
+        return runner.trace(islice(Reader(runner.specs).read(inputs), _MOST_TRACED_SAMPLES), device_ms, until)
+
+    def validate(
+        self,
+        *,
+        firmware: str | None = None,
+        ram: Size | None = None,
+        against: ModelSource | None = None,
+        dataset: Source | None = None,
+        labels: Labels | None = None,
+        min_sqnr: float | None = None,
+        mean: Numbers | None = None,
+        std: Numbers | None = None,
+        bgr: bool = False,
+        resize: Resize = "stretch",
+        input_shape: InputShapes | None = None,
+        output: str | Sequence[str] = (),
+        bind: Bindings | None = None,
+        backend: Backend = "cpu",
+        threads: int | None = None,
+        progress: Progress | None = None,
+    ) -> Validation:
+        """Checks the file, and with `against` or `dataset` its accuracy. See `kpuc validate`."""
+        from kpuc.api.checking import Validation
+
+        if min_sqnr is not None and against is None:
+            raise OptionError("--min-sqnr has nothing to compare with", "Add --against MODEL.onnx.")
+        if labels is not None and dataset is None:
+            raise OptionError("--labels has no samples to label", "Add --dataset PATH.")
+        profile = self._firmware(firmware)
+        result = validate_kmodel(
+            self.data, firmware=profile, sidecar=self._sidecar, ram_bytes=read_ram(ram, profile)
+        )
+        unsound = any(problem.severity == "error" for problem in result.file_problems)
+        if unsound or (against is None and dataset is None):
+            return Validation(**vars(result))
+
+        from kpuc.api.comparing import Comparison
+        from kpuc.quantize.data.normalisation import read_preprocessing
+
+        accuracy, problems = Comparison(
+            against=against,
+            dataset=dataset,
+            labels=labels,
+            min_sqnr=min_sqnr,
+            preprocessing=read_preprocessing(mean, std, bgr=bgr, resize=resize)[0],
+            input_shape=input_shape,
+            output=output,
+            bind=bind,
+        ).run(self.runner(backend, threads, False), progress or ignore)
+        return Validation(**vars(result), accuracy=accuracy, accuracy_problems=tuple(problems))
+
+    def inspect(self, *, firmware: str | None = None) -> Inspection:
+        """All that `kpuc inspect` shows."""
+        return inspect_kmodel(
+            self.data,
+            sidecar=self._sidecar,
+            firmware=self._firmware(firmware),
+            name=self.name,
+            ram_bytes=self._record.ram_bytes if self._record and not firmware else "default",
+        )
+
+    @cached_property
+    def sidecar(self) -> Sidecar | None:
+        if isinstance(self._sidecar, KmodelError):
+            raise self._sidecar
+        if self._sidecar and (problem := sidecar_problem(read_kmodel(self.data), self.data, self._sidecar)):
+            raise KmodelError(problem.message, problem.remedy)
+        return self._sidecar
+
+    def runner(self, backend: Backend, threads: int | None, half: bool) -> Runner:
+        """Prepared once, since decoding and preparing cost more than a run."""
+        from kpuc.runner import Runner
+
+        key = backend, threads, half
+        if key not in self._runners:
+            self._runners[key] = Runner(self.data, self.sidecar, backend=backend, threads=threads, half=half)
+        return self._runners[key]
+
+    def summary(self) -> str:
+        from rich.console import Console
+
+        text = StringIO()
+        Console(file=text, width=_SUMMARY_COLUMNS, color_system=None, force_jupyter=False).print(self)
+        return "".join(f"{line.rstrip()}\n" for line in text.getvalue().splitlines())
+
+    def to_json(self) -> dict[str, Any]:
+        return self._inspection.summary_json() | (self._record.to_json() if self._record else {})
+
+    def __repr__(self) -> str:
+        return f"<kpuc.Model {self.name!r}, {len(self.data):,} bytes>"
+
+    def __rich__(self) -> RenderableType:
+        from kpuc.api.summary import render_summary
+
+        return render_summary(self._inspection, self.sidecar, self._record)
+
+    def _repr_html_(self) -> str:
+        from kpuc.reports.markup import tag
+        from kpuc.reports.page import notebook_html
+
+        return str(tag("pre", "\n".join([self.summary(), *self.warnings]))) + notebook_html(self._inspection)
+
+    @cached_property
+    def _inspection(self) -> Inspection:
+        return self.inspect()
+
+    def _firmware(self, name: str | None) -> Firmware:
+        built_for = self._sidecar.firmware if isinstance(self._sidecar, Sidecar) else SDK.name
+        return read_firmware(name or built_for)
+
+
+def load(path: PathLike) -> Model:
+    """Anyone's kmodel of version 3 or 4, with the sidecar beside it if there is one."""
+    model = read_unchecked(Path(path))
+    try:
+        read_kmodel(model.data)
+    except KmodelError as error:
+        raise KmodelError(f"{path}: {error.cause}", error.remedy) from None
+    return model
+
+
+def read_unchecked(path: Path) -> Model:
+    """For validation, to which a damaged file is a result."""
+    try:
+        if path.exists() and not path.is_file():
+            raise KmodelError(f"{path} is not a file", "Give the path of a .kmodel file.")
+        data = path.read_bytes()
+    except OSError as error:
+        raise KmodelError(f"cannot read {path}: {error.strerror}", "Check the path.") from None
+    try:
+        return Model(data, load_sidecar(path, data), name=path.name)
+    except KmodelError as error:
+        return Model(data, error, name=path.name)
+
+
+def _python_warning(message: str) -> None:
+    warnings.warn(message, stacklevel=2)

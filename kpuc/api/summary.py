@@ -1,0 +1,110 @@
+"""The few lines that tell a user what was built, and what the board must supply."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from kpuc.accuracy.results import Accuracy
+from kpuc.emitters.sidecar import InputNote, Sidecar
+from kpuc.reports.inspection import Inspection
+from kpuc.reports.phrases import format_text
+from kpuc.reports.ports import Port
+from kpuc.reports.terminal import render_time
+from kpuc.reports.text import Encodable, printable, shape_text, size_text
+
+_MOST_REASONS = 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildRecord:
+    """What only the build knows."""
+
+    calibration_samples: int
+    generated: bool
+    accuracy: Accuracy | None
+    main_memory_bound_bytes: int
+    kpu_memory_bound_bytes: int
+    ram_bytes: int | None
+    preprocessing_note: str
+    warnings: tuple[str, ...]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "calibration_samples": self.calibration_samples,
+            "calibration_generated": self.generated,
+            "calibration_sqnr_db": self.accuracy.sqnr_db if self.accuracy else None,
+            "main_memory_bound_bytes": self.main_memory_bound_bytes,
+            "kpu_memory_bound_bytes": self.kpu_memory_bound_bytes,
+            "warnings": list(self.warnings),
+        }
+
+
+def render_summary(
+    inspection: Inspection, sidecar: Sidecar | None, record: BuildRecord | None
+) -> RenderableType:
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(style="bold", no_wrap=True)
+    grid.add_column(overflow="fold")
+    for label, value in _rows(inspection, sidecar, record):
+        grid.add_row(label, Text(printable(value)))
+    return Encodable(Group(grid, render_time(inspection, most_reasons=_MOST_REASONS)))
+
+
+def _rows(
+    inspection: Inspection, sidecar: Sidecar | None, record: BuildRecord | None
+) -> Iterator[tuple[str, str]]:
+    yield "File", f"{inspection.name}, {inspection.file_bytes:,} bytes"
+    yield "Format", format_text(inspection)
+    yield "Memory", _memory_text(inspection)
+    yield "Layers", f"{inspection.kpu_layers} on the KPU, {inspection.cpu_layers} on the CPU"
+    for index, port in enumerate(inspection.inputs):
+        note = sidecar.inputs[index] if sidecar else None
+        yield "Input", f"{port.name}: the board supplies {_bytes_text(port)}"
+        if note and note.spec.layout != "plain" and (note.takes_pixels or not note.spec.coded):
+            remark = f" ({record.preprocessing_note})" if record and record.preprocessing_note else ""
+            yield "", _preprocessing_text(note) + remark
+        if note and note.grid is not None:
+            yield (
+                "",
+                f"scale {_numbers(note.grid.scale.tolist())}, zero point {_numbers(note.grid.zero.tolist())}",
+            )
+    for port in inspection.outputs:
+        yield "Output", f"{port.name}: {shape_text(port.shape)} {port.dtype}"
+    if record and record.accuracy and record.accuracy.outputs:
+        worst = " at the worst output" * (len(record.accuracy.outputs) > 1)
+        kind = "generated" if record.generated else "calibration"
+        samples = f"{record.accuracy.samples} of the {record.calibration_samples} {kind} samples"
+        yield "Accuracy", f"SQNR {record.accuracy.sqnr_db:.1f} dB{worst}, on {samples}"
+    if inspection.unprecedented:
+        yield "No precedent", f"{'; '.join(inspection.unprecedented)}."
+        yield "", "No vendor file has these, and --conservative avoids them."
+
+
+def _memory_text(inspection: Inspection) -> str:
+    text = f"{size_text(inspection.main_memory.size_bytes)} working memory"
+    if verdict := inspection.validation.verdict:
+        budget = "" if verdict.budget_bytes is None else f" of {size_text(verdict.budget_bytes)}"
+        text += f"; heap with the file {size_text(verdict.heap_bytes)}{budget}"
+    return f"{text}; KPU RAM {size_text(inspection.kpu_memory.size_bytes)}"
+
+
+def _bytes_text(port: Port) -> str:
+    meaning = port.meaning or ("in the model's order" if port.dtype == "float32" else "planar")
+    return f"{port.size_bytes:,} bytes, {shape_text(port.shape)} {port.dtype}, {meaning}"
+
+
+def _preprocessing_text(note: InputNote) -> str:
+    steps = note.spec.preprocessing
+    formula = f"(pixel - {_numbers(steps.mean)}) / {_numbers(steps.std)}{', in BGR order' * steps.bgr}"
+    return f"the model sees {formula}" if note.spec.coded else f"`kpuc run` reads pictures as {formula}"
+
+
+def _numbers(values: Sequence[float]) -> str:
+    texts = [f"{value:.6g}" for value in values]
+    if len(set(texts)) == 1:
+        return texts[0]
+    return f"[{', '.join(texts)}]"

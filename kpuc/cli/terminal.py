@@ -1,0 +1,110 @@
+"""Results go to stdout; progress, warnings and errors to stderr."""
+
+import json
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from kpuc.toolchain.errors import OptionError, UserError
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+    from rich.progress import Progress
+
+_REFUSED, _WRONG_USAGE = 1, 2
+# Tables are cut to the width, and a pipe has none of its own.
+_PIPE_COLUMNS = 120
+
+
+class Terminal:
+    def __init__(self) -> None:
+        self._bar: Progress | None = None
+        self._stage = ""
+
+    def progress(self, stage: str, done: int, total: int) -> None:
+        if not sys.stderr.isatty():
+            return
+        if self._bar is None or stage != self._stage:
+            self.end_progress()
+            self._bar, self._stage = _start_bar(stage), stage
+        self._bar.update(self._bar.task_ids[0], completed=done, total=total if total > 1 else None)
+
+    def end_progress(self) -> None:
+        if self._bar:
+            self._bar.stop()
+        self._bar = None
+
+    def warn(self, message: str) -> None:
+        self.tell(f"warning: {message}", "yellow")
+
+    def tell(self, message: str, colour: str | None = None) -> None:
+        self.end_progress()
+        typer.secho(_printable_lines(message), err=True, fg=colour)
+
+    def say(self, message: str) -> None:
+        self.end_progress()
+        print(_printable_lines(message))
+
+    def show(self, content: "RenderableType") -> None:
+        from rich.console import Console
+
+        self.end_progress()
+        console = Console(highlight=False, width=None if sys.stdout.isatty() else _PIPE_COLUMNS)
+        if sys.stdout.isatty():
+            console.print(content)
+            return
+        with console.capture() as capture:
+            console.print(content)
+        print("\n".join(line.rstrip() for line in capture.get().splitlines()))
+
+    def show_json(self, document: dict[str, Any]) -> None:
+        self.end_progress()
+        print(json.dumps(document, indent=2))
+
+
+@contextmanager
+def reporting(*, as_json: bool = False) -> Iterator[Terminal]:
+    """Turns a UserError into a message and an exit status."""
+    terminal = Terminal()
+    try:
+        yield terminal
+    except UserError as error:
+        terminal.tell(f"error: {error.cause}", "red")
+        terminal.tell(error.remedy)
+        if as_json:
+            problem = {
+                "severity": "error",
+                "check": "refused",
+                "message": error.cause,
+                "remedy": error.remedy,
+            }
+            terminal.show_json({"ok": False, "problems": [problem | {"layer": None}]})
+        raise typer.Exit(_WRONG_USAGE if isinstance(error, OptionError) else _REFUSED) from None
+    finally:
+        terminal.end_progress()
+
+
+def require_another_file(destination: Path, *sources: Path) -> None:
+    if destination.exists() and any(source.exists() and destination.samefile(source) for source in sources):
+        raise OptionError(f"writing {destination} would overwrite an input", "Choose another output path.")
+
+
+def _printable_lines(message: str) -> str:
+    from kpuc.reports.text import printable
+
+    return "\n".join(map(printable, message.split("\n")))
+
+
+def _start_bar(stage: str) -> "Progress":
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
+
+    columns = ("{task.description}", BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
+    bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+    bar.add_task(stage, total=None)
+    bar.start()
+    return bar

@@ -1,0 +1,1 @@
+"""Style transfer on the GPU backend."""

@@ -1,0 +1,49 @@
+import numpy as np
+import pytest
+from onnx import numpy_helper
+
+import kpuc
+from kpuc.accuracy.error import MOST_DB, ErrorMeter
+from tests.support.onnx_nets import Net, run_onnxruntime
+
+
+@pytest.fixture(scope="module", params=["v3", "v4"])
+def case(request):
+    net = Net()
+    first = net.Relu(net.conv(net.input(1, 3, 16, 16), 8, stride=2))
+    second = net.Relu(net.conv(first, 8, pads=[0] * 4, name="second"))
+    model = net.model(net.conv(net.Relu(net.conv(second, 8)), 4))
+    data = net.random(12, 1, 3, 16, 16)
+    return kpuc.build(model, data, format=request.param), model, data, second
+
+
+def test_output_figures_equal_those_against_onnxruntime(case):
+    built, model, data, _ = case
+    found, expected = built.run(data)[0].ravel(), run_onnxruntime(model, [data])[0].ravel()
+    (output,) = built.validate(against=model, dataset=data).accuracy.outputs
+    norm = np.linalg.norm
+    assert output.sqnr_db == pytest.approx(20 * np.log10(norm(expected) / norm(found - expected)), abs=0.01)
+    assert output.cosine == pytest.approx(found @ expected / norm(found) / norm(expected), abs=1e-5)
+
+
+def test_a_planted_fault_is_blamed_on_its_layer_alone(case):
+    built, model, data, second = case
+    changed = type(model).FromString(model.SerializeToString())
+    name = next(node.input[1] for node in changed.graph.node if node.name == "second")
+    weights = next(tensor for tensor in changed.graph.initializer if tensor.name == name)
+    weights.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(weights) * 2, name))
+    accuracy = built.validate(against=changed, dataset=data).accuracy
+    worst, *others = accuracy.worst_layers(99)
+    assert worst.name == second and worst.added_db < 10 and worst.advice
+    assert len(others) == 3 and all(layer.added_db > 25 for layer in others)
+    assert accuracy.layers[-1].so_far_db < 10
+
+
+@pytest.mark.parametrize(
+    ("found", "expected", "decibels"),
+    [([1, 2], [1, 2], MOST_DB), ([1], [0], -MOST_DB), ([np.nan], [1], -MOST_DB), ([1.1, 0], [1, np.inf], 20)],
+)
+def test_the_meter_always_gives_a_finite_figure(found, expected, decibels):
+    meter = ErrorMeter()
+    meter.add(np.array(found), np.array(expected))
+    assert meter.sqnr_db == pytest.approx(decibels) and -1 <= meter.cosine <= 1
