@@ -62,9 +62,10 @@ class Writer:
             weight_bytes=self.quantized.program.target.weight_bytes,
             send_data_out=send_data_out,
         )
-        mul, add, shift = map(np.asarray, (parameters.norm_mul, parameters.norm_add, parameters.norm_shift))
-        start, slope, slope_shift, bias = map(
-            np.asarray, (table.x_start, table.y_mul, table.shift, table.bias)
+        norm = parameters.norm_mul, parameters.norm_add, parameters.norm_shift
+        mul, add, shift = np.array(norm, np.int64)
+        start, slope, slope_shift, bias = np.array(
+            [table.x_start, table.y_mul, table.shift, table.bias], np.int64
         )
         weights: Array = parameters.weights
         return kpu.KpuLayer(

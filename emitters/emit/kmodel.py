@@ -10,6 +10,7 @@ from kpuc.emitters.kmodel.file import write_kmodel
 from kpuc.emitters.kmodel.model import Kmodel
 from kpuc.emitters.sidecar import LayerNote
 from kpuc.quantize.program import QuantizedProgram
+from kpuc.toolchain.ir.moves import Reshape
 from kpuc.toolchain.program.kpu_steps import KpuConv, KpuLayer
 
 
@@ -51,4 +52,8 @@ def _note(quantized: QuantizedProgram, memory: MemoryMap, job: Job, *, whole: bo
         if reason := program.cpu_reasons.get(name):
             note = replace(note, reason=reason.why, advice=reason.advice)
             break
-    return replace(note, tensor=result.tensor) if whole and step not in program.coded else note
+    if not whole or step in program.coded:
+        return note
+    # A step often works on other axes than the model's, and a reshape after it has the name.
+    names = [x.tensor for x in (result, *program.readers[result]) if x is result or isinstance(x, Reshape)]
+    return replace(note, tensor=next(filter(None, names), ""))

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from hashlib import blake2b
 
 from kpuc.allocator.allocate import allocate
 from kpuc.allocator.problem import Memory, Plan, Problem, Step
@@ -198,7 +199,8 @@ def _temporary_bytes(program: Program, jobs: Sequence[Job]) -> int:
 
 def _file_bytes(program: Program, jobs: Sequence[Job]) -> int:
     target = program.target
-    total = _HEADER_BYTES + sum(FLOAT_BYTES * x.size for x in program.layers if isinstance(x, Constant))
+    total = _HEADER_BYTES
+    pooled = [x.value for x in program.layers if isinstance(x, Constant)]
     for job in jobs:
         step = job.step
         if isinstance(step, KpuLayer):
@@ -210,4 +212,9 @@ def _file_bytes(program: Program, jobs: Sequence[Job]) -> int:
             total += LAYER_BYTES[target.version] + RANGE_BYTES[target.version] * len(job.copied)
         else:
             total += cpu_step_bytes(step, target, coded=step in program.coded)
-    return total
+            if isinstance(step, Dense) and target.version == 4:
+                total -= FLOAT_BYTES * step.weights.size
+                pooled.append(step.weights)
+    # v4 stores equal constants once.
+    sizes = {blake2b(values.tobytes()).digest(): values.size for values in pooled}
+    return total + FLOAT_BYTES * sum(sizes.values())

@@ -96,8 +96,10 @@ def step_work(step: Layer, target: Target, *, coded: bool) -> Work:
         case Lookup():
             return work(latency.QUANTIZE.us(size), data=_TABLE_BYTES, shipped=False)
         case Concat() if joins_blocks(step):
-            copied = [x.size for x in step.parts if isinstance(x, Constant | Input | Slice)]
-            return copies(sum(copied), ranges=len(copied), loops=0) if copied else Work(layers=0)
+            placed = {x for x in step.parts if not isinstance(x, Constant | Input | Slice)}
+            copied = len(step.parts) - len(placed)
+            count = size - sum(x.size for x in placed)
+            return copies(count, ranges=copied, loops=copied) if copied else Work(layers=0)
         case Concat():
             parts = len(step.parts)
             return copies(size, ranges=parts, loops=parts * math.prod(step.shape[: step.axis]))

@@ -166,8 +166,25 @@ def gather_transposed(layer: Gather, cpu: Cpu) -> Layer | None:
     return cpu.lower(Transpose(x=picked, order=(1, 0)))
 
 
-def gather_as_repeat(layer: Gather, cpu: Cpu) -> Layer | None:
-    """Repeating every index alike is a nearest resize."""
+def gather_as_concat(layer: Gather, cpu: Cpu) -> Layer | None:
+    """Repeating every index alike is joining the tensor to itself, just inside that axis."""
+    outer, length, inner = around(layer.x.shape, layer.axis)
+    times = len(layer.indices) // length
+    if not 1 < times <= _MOST_RUNS or not np.array_equal(layer.indices, np.arange(length).repeat(times)):
+        return None
+    return join(Concat(parts=(viewed(layer.x, (outer * length, inner)),) * times, axis=1), cpu)
+
+
+def nearest_by_rows(layer: Nearest, cpu: Cpu) -> Layer | None:
+    """Only the columns need a resize. Whole rows can then be copied, which is several times faster."""
+    height = layer.x.shape[2]
+    if layer.dims[0] <= height:
+        return None
+    wide = layer.x if layer.dims[1] == layer.x.shape[3] else Nearest(x=layer.x, dims=(height, layer.dims[1]))
+    return cpu.lower(Gather(x=wide, axis=2, indices=nearest_sources(height, layer.dims[0])))
+
+
+def gather_as_resize(layer: Gather, cpu: Cpu) -> Layer | None:
     outer, length, inner = around(layer.x.shape, layer.axis)
     if not np.array_equal(layer.indices, nearest_sources(length, len(layer.indices))):
         return None

@@ -36,14 +36,20 @@ _LOOP_US = 0.1
 _EMPTY_REDUCTIONS = {"sum": 0.0, "mean": np.nan, "min": np.inf, "max": -np.inf}
 
 # Of forms that cost the same, the first is taken.
-_FORMS: dict[type[Layer], tuple[Callable[[Any, Cpu], Layer | None], ...]] = {
+FORMS: dict[type[Layer], tuple[Callable[[Any, Cpu], Layer | None], ...]] = {
     Reshape: (moves.as_it_is,),
     Concat: (moves.join,),
     Slice: (moves.slice_in_one, moves.slice_corners, moves.by_runs, moves.slice_by_trim, moves.slice_by_axis),
-    Gather: (moves.gather_as_slice, moves.by_runs, moves.gather_as_repeat, moves.gather_transposed),
+    Gather: (
+        moves.gather_as_slice,
+        moves.by_runs,
+        moves.gather_as_concat,
+        moves.gather_as_resize,
+        moves.gather_transposed,
+    ),
     Transpose: (moves.transpose_in_one, moves.by_runs, moves.transpose_by_axis, moves.transpose_by_rotation),
     Pad: (moves.pad_by_borders, moves.pad_in_one),
-    Nearest: (moves.as_it_is, moves.by_runs),
+    Nearest: (moves.as_it_is, moves.nearest_by_rows, moves.by_runs),
     Conv: (sums.conv_as_dense, sums.v4_node),
     MatMul: (sums.product,),
     Pool: (sums.pool_as_reduce, sums.pool_in_v3, sums.v4_node, sums.pool_as_conv),
@@ -93,7 +99,7 @@ def _cheapest(target: Target, coded: bool, layer: Layer) -> Layer:
         return constant
     cpu = Cpu(target, coded, partial(_cheapest, target, coded))
     best: tuple[tuple[int, float], Layer] | None = None
-    for form in _FORMS[type(layer)]:
+    for form in FORMS[type(layer)]:
         try:
             steps = form(layer, cpu)
         except Inexpressible:
