@@ -43,7 +43,7 @@ class Gpu:
 
 
 @cache
-def open_gpu(*, allow_int64: bool = True) -> Gpu:
+def open_gpu(*, allow_int64: bool) -> Gpu:
     """The best adapter that there is. `allow_int64=False` treats it as one without shader-int64."""
     adapter = _find_adapter()
     wanted = ["shader-f16", "shader-int64"] if allow_int64 else ["shader-f16"]
@@ -56,6 +56,20 @@ def open_gpu(*, allow_int64: bool = True) -> Gpu:
             f"The GPU adapter {name} does not offer WebGPU's compute shaders: {error}", _driver_remedy()
         ) from error
     return Gpu(device, name, has_int64="shader-int64" in features, has_half="shader-f16" in features)
+
+
+@contextlib.contextmanager
+def driver_failures(gpu: Gpu) -> Iterator[None]:
+    """Turns what a driver can refuse, such as memory or a shader, into an error with a remedy."""
+    import wgpu
+
+    try:
+        yield
+    except wgpu.GPUError as error:
+        raise HostError(
+            f"The GPU adapter {gpu.name} failed: {error}",
+            f"Close other programs that use it, or update its driver. {USE_THE_CPU}",
+        ) from error
 
 
 def _find_adapter() -> Any:

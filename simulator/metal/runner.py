@@ -7,7 +7,7 @@ import numpy as np
 from kpuc.emitters.kmodel.model import layer_label
 from kpuc.simulator.backend import Array, Job
 from kpuc.simulator.checks import overflow_error
-from kpuc.simulator.metal.adapter import Gpu
+from kpuc.simulator.metal.adapter import Gpu, driver_failures
 from kpuc.simulator.metal.executable import Executable, Rows, most_samples
 from kpuc.simulator.metal.plan import Tensor
 from kpuc.simulator.metal.recording import Recording
@@ -37,18 +37,19 @@ class GpuRunner:
         steps = (step for stage in self._recording.plan.stages for step in stage.dispatches)
         if any(step.kernel.uses_half for step in steps):
             return f"{text}, with products in 16-bit floats"
-        return f"{text}; --half changes nothing, as no float convolution or matrix product follows the codes"
+        return f"{text}; --half changes nothing in this model"
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         recording = self._recording
         samples = len(inputs[0]) if inputs else 1
-        # Buffers are sized for the largest batch so far: most runs take one picture.
-        if self._executable is None or self._executable.capacity < samples:
-            self._executable = Executable(self._gpu, recording.plan, samples)
         rows = np.zeros((samples, recording.plan.inputs.stride), np.uint8)
         for tensor, values in zip(recording.inputs, inputs, strict=True):
             _view(rows, tensor)[...] = values
-        results = self._executable.run(rows)
+        with driver_failures(self._gpu):
+            # Buffers are sized for the largest batch so far: most runs take one picture.
+            if self._executable is None or self._executable.capacity < samples:
+                self._executable = Executable(self._gpu, recording.plan, samples)
+            results = self._executable.run(rows)
         for index, flag in recording.overflow_flags.items():
             if results[flag.area][:, flag.offset].any():
                 raise overflow_error(layer_label(index, self._job.layers[index]))

@@ -1,7 +1,6 @@
 """Runs a small model on the GPU and on the reference kernels, to catch a driver that computes wrongly."""
 
 import math
-from functools import cache
 
 import numpy as np
 
@@ -24,7 +23,6 @@ _SAMPLES = 2
 _SINGLE_TOLERANCE, _HALF_TOLERANCE = 1e-5, 1e-2
 
 
-@cache
 def require_sound(gpu: Gpu, *, half: bool) -> None:
     rng = np.random.default_rng(0)
     model = _model(rng)
@@ -32,9 +30,10 @@ def require_sound(gpu: Gpu, *, half: bool) -> None:
     job = Job(model=model, inputs=access(model.layers[0]).reads, probes=probes, half=half)
     inputs = [rng.integers(0, 256, (_SAMPLES, *job.inputs[0].shape), np.uint8)]
     found, expected = GpuRunner(gpu, job).run(inputs), Interpreter(job, fast=False).run(inputs)
+    last_tolerance = _HALF_TOLERANCE if half and gpu.has_half else _SINGLE_TOLERANCE
     for layer, values, reference in zip(model.layers, found, expected, strict=True):
         # Only the last product may round in the adapter's own way.
-        tolerance = (_HALF_TOLERANCE if half else _SINGLE_TOLERANCE) if isinstance(layer, v4.MatMul) else 0
+        tolerance = last_tolerance if isinstance(layer, v4.MatMul) else 0
         if not np.allclose(values, reference, rtol=0, atol=tolerance * np.abs(reference).max()):
             raise HostError(
                 f"The GPU adapter {gpu.name} failed the self-check: its {layer.NAME} is wrong.",
