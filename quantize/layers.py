@@ -72,9 +72,8 @@ def fit_convolution(job: ConvJob, techniques: Techniques, weight_bits: int) -> S
     by_row = (count, -1) if step.depthwise else (1, -1)
     scale, zero = job.inputs.scale.reshape(by_row), job.inputs.zero.reshape(by_row)
     exact = step.weights.reshape(count, -1) * scale * (transfer.gain * (job.importance > 0))[:, None]
-    whole, gain, weight_zero = np.zeros(exact.shape, np.int32), np.zeros(count), 0
-    if exact.any():
-        whole, gain, weight_zero = _round_weights(job, exact, techniques, weight_bits)
+    whole, gain, weight_zero = _round_weights(job, exact, techniques, weight_bits)
+    typical_sum: Floats
     if techniques.bias_correction:
         mean_map = job.codes.sum(axis=0, dtype=np.uint32) / len(job.codes)
         means = np.stack([tap.mean(axis=(1, 2)) for tap in taps(step, mean_map, job.input_zero)], axis=1)
@@ -94,6 +93,8 @@ def fit_convolution(job: ConvJob, techniques: Techniques, weight_bits: int) -> S
 def _round_weights(
     job: ConvJob, exact: Floats, techniques: Techniques, bits: int
 ) -> tuple[Ints, Floats, int]:
+    if not exact.any():
+        return np.zeros(exact.shape, np.int32), np.zeros(len(exact)), 0
     columns = _Columns(job.step, exact)
     weights = columns.gather(exact)
     groups, rows, width = weights.shape

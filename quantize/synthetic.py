@@ -25,7 +25,8 @@ def synthetic_samples(specs: tuple[InputSpec, ...]) -> Samples:
 def _sample(spec: InputSpec, random: Generator) -> Array:
     if spec.layout == "plain":
         return random.standard_normal(spec.shape, np.float32)
-    return picture(*spec.map_shape[1:], random)
+    _, channels, height, width = spec.map_shape
+    return picture(channels, height, width, random)
 
 
 def picture(channels: int, height: int, width: int, random: Generator) -> Array:

@@ -173,7 +173,7 @@ def _candidate_knots(points: Floats, codes: Floats, weights: Floats) -> Floats:
     crossings = points[at] + (points[at + 1] - points[at]) * (level - codes[at]) / rise
     share = weights.cumsum()
     chosen = [
-        points[[0, -1, codes.argmin(), codes.argmax()]],
+        points[np.array([0, -1, codes.argmin(), codes.argmax()])],
         points[np.searchsorted(share, np.linspace(0, share[-1], 24)[1:-1])],
     ]
     for kind in ((rise > 0) & (level % 1 == 0), rise < 0):

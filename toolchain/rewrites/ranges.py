@@ -16,7 +16,7 @@ from kpuc.toolchain.statistics import Statistics
 _MOST_GROUPS = 4
 _GROUP_MULTIPLE = 4  # Channels to a line of KPU RAM, at most.
 # A group must remove this much squared error from the next layer's sums, as a share of their squared range.
-_LEAST_GAIN = 1e-7
+_LEAST_GAIN = 4e-6
 # ...and this share of what the groups before it left.
 _LEAST_SHARE = 0.15
 
@@ -131,6 +131,5 @@ def _importance(graph: Graph, statistics: Statistics) -> dict[Layer, Floats]:
 
 def _widths(statistics: Statistics, layer: Layer) -> Floats:
     ranges = statistics[layer]
-    return np.clip(
-        np.nan_to_num(np.maximum(ranges.high, 0) - np.minimum(ranges.low, 0)), 1e-12, 1e12, dtype=float
-    )
+    widths = np.nan_to_num(np.maximum(ranges.high, 0) - np.minimum(ranges.low, 0))
+    return np.asarray(np.clip(widths, 1e-12, 1e12), float)

@@ -1,0 +1,96 @@
+"""Accuracy of the emitted files on the corpus's evaluation data, and what each technique gives.
+
+python -m benchmarks.accuracy [MODEL...] [--ablate] [--samples N]
+"""
+
+import argparse
+from collections.abc import Iterable
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+
+from benchmarks.corpus import CorpusModel, corpus_models
+from kpuc.accuracy.error import ErrorMeter
+from kpuc.driver.compile import compile_graph
+from kpuc.driver.options import BuildOptions
+from kpuc.quantize.techniques import Techniques
+from kpuc.runner import Runner
+from kpuc.toolchain.importer.load import import_model
+
+
+@dataclass(frozen=True)
+class Score:
+    worst_db: float
+    agreement: float | None
+
+    def __str__(self) -> str:
+        return f"{self.worst_db:.1f}" + ("" if self.agreement is None else f" / {self.agreement:.1%}")
+
+
+class Bench:
+    """One model with its data, and onnxruntime's float results."""
+
+    def __init__(self, model: CorpusModel, samples: int | None) -> None:
+        self.model = model
+        self.options = BuildOptions(preprocessing=model.preprocessing)
+        self._graph = import_model(model.path)
+        self._calibration, self._evaluation = model.calibration(), model.evaluation(samples)
+        self._expected = model.reference(self._evaluation)
+
+    def score(self, options: BuildOptions, *, dataset: bool = True) -> Score:
+        built = compile_graph(self._graph, options, (lambda _: self._calibration) if dataset else None)
+        results = Runner(built.data, built.sidecar, threads=1).stream(self._evaluation)
+        found = [np.stack(output) for output in zip(*(outputs for _, outputs in results), strict=True)]
+        meters = [ErrorMeter() for _ in found]
+        for meter, ours, theirs in zip(meters, found, self._expected, strict=True):
+            meter.add(ours, theirs)
+        ours, theirs = (x[0].reshape(len(x[0]), -1).argmax(axis=1) for x in (found, self._expected))
+        agreement = float(np.mean(ours == theirs)) if "least_agreement" in self.model.targets else None
+        return Score(min(meter.sqnr_db for meter in meters), agreement)
+
+
+def target_row(bench: Bench) -> list[str]:
+    targets, score = bench.model.targets, bench.score(bench.options)
+    target = Score(targets["least_db"], targets.get("least_agreement"))
+    met = score.worst_db >= target.worst_db and (score.agreement or 0) >= (target.agreement or 0)
+    peers = (bench.model.baselines[name] for name in ("onnxruntime_int8", "nncase"))
+    cells = [
+        Score(min(p["sqnr_db"].values()), p.get("agreement")) if p["compiles"] else "fails" for p in peers
+    ]
+    return [str(cell) for cell in (score, target, "yes" if met else "NO", *cells)]
+
+
+def ablation_row(bench: Bench) -> list[str]:
+    """The SQNR, and how it changes without each technique, with 16-bit weights and with no dataset."""
+    options = bench.options
+    variants = [replace(options, techniques=Techniques(**{each.name: False})) for each in fields(Techniques)]
+    variants += [replace(options, split_ranges=False), replace(options, weights_bits=16, ram_bytes=None)]
+    full = bench.score(options).worst_db
+    others = [*map(bench.score, variants), bench.score(options, dataset=False)]
+    return [f"{full:.1f}", *(f"{other.worst_db - full:+.1f}" for other in others)]
+
+
+def print_row(cells: Iterable[str]) -> None:
+    print("| " + " | ".join(cells) + " |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*")
+    parser.add_argument("--ablate", action="store_true", help="switch off one technique at a time")
+    parser.add_argument("--samples", type=int, help="evaluate on fewer samples")
+    arguments = parser.parse_args()
+    headings = ["kpuc", "Target", "Met", "onnxruntime int8", "nncase 1.9"]
+    if arguments.ablate:
+        without = [f"No {each.name.replace('_', ' ')}" for each in fields(Techniques)]
+        headings = ["All", *without, "No range split", "16 bits", "No dataset"]
+    print_row(["Model", *headings])
+    print_row(["---"] * (1 + len(headings)))
+    models = corpus_models()
+    for name in arguments.models or [name for name, model in models.items() if model.targets]:
+        bench = Bench(models[name], arguments.samples)
+        print_row([f"`{name}`", *(ablation_row if arguments.ablate else target_row)(bench)])
+
+
+if __name__ == "__main__":
+    main()
