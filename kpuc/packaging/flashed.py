@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from kpuc.emitters.flash import Placement
-from kpuc.packaging.known_answer import Answer
+from kpuc.packaging.known_answer import KnownAnswer
 from kpuc.reports.ports import Port
 
 
@@ -16,6 +16,6 @@ class FlashedModel:
     working_bytes: int
     input: Port
     outputs: tuple[Port, ...]
-    answers: tuple[Answer, ...]
+    test: KnownAnswer
     readable: tuple[int, ...]
     """The outputs that the firmware hands to a program intact."""

@@ -4,7 +4,7 @@ A board has no room for a stored picture beside a large model, and may have no c
 a short pattern, and a long output is compared by the sums of its stretches.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,6 +24,9 @@ PATTERN_LAYOUT = {
 }
 _MOST_SUMS = 512
 _RGB565_LEVELS = (31, 63, 31)
+# Noise drives many a classifier to a plain 1 and 0s, which hide any fault. Fainter patterns are tried next.
+_PATTERN_RANGES = ((0, 256), (64, 192), (0, 96), (96, 160), (0, 40), (116, 140), (0, 16))
+_ENOUGH_LEVELS = 16
 
 
 @dataclass(frozen=True)
@@ -36,33 +39,61 @@ class Answer:
     tolerance: float
 
 
-def input_pattern(port: Port) -> Array:
+@dataclass(frozen=True, kw_only=True)
+class KnownAnswer:
+    pattern: Array
     """The values to repeat. For a picture, each row is one colour."""
+    input: Array
+    outputs: tuple[Array, ...]
+
+    @property
+    def answers(self) -> tuple[Answer, ...]:
+        return tuple(map(_answer, self.outputs))
+
+    @property
+    def levels(self) -> int:
+        """How many clearly different values the outputs have between their extremes, up to enough."""
+        peaks = (np.abs(out).max() or 1 for out in self.outputs)
+        shares = np.concatenate([out / peak for out, peak in zip(self.outputs, peaks, strict=True)])
+        return min(len(np.setdiff1d(np.rint(shares * 1000), (0, 1000))), _ENOUGH_LEVELS)
+
+
+def find_known_answer(port: Port, simulate: Callable[[Array], Sequence[Array]]) -> KnownAnswer | None:
+    """The first pattern whose outputs tell the most. None if every one gives NaN or infinity."""
+    found = []
+    for low, high in _PATTERN_RANGES:
+        pattern = _pattern(port, low, high)
+        values = _repeated(port, pattern)
+        outputs = tuple(out.ravel() for out in simulate(values))
+        if all(np.isfinite(out).all() for out in outputs):
+            found.append(KnownAnswer(pattern=pattern, input=values, outputs=outputs))
+            if found[-1].levels == _ENOUGH_LEVELS:
+                break
+    return max(found, key=lambda each: each.levels, default=None)
+
+
+def _pattern(port: Port, low: int, high: int) -> Array:
     # PCG64's raw stream is fixed for all NumPy versions, unlike the distributions made from it.
-    noise: Array = (np.random.PCG64(0).random_raw(3 * PATTERN_LENGTH) % 256).astype(np.int64)
+    noise: Array = low + (np.random.PCG64(0).random_raw(3 * PATTERN_LENGTH) % (high - low)).astype(np.int64)
     if port.is_picture and port.shape[-3] == 3:
         # MicroPython images are RGB565. These colours pass through it unchanged.
-        levels = np.array(_RGB565_LEVELS)
-        return np.asarray(np.rint(noise.reshape(-1, 3) % (levels + 1) * 255 / levels), np.uint8)
+        step = 255 / np.array(_RGB565_LEVELS)
+        return np.asarray(np.rint(np.rint(noise.reshape(-1, 3) / step) * step), np.uint8)
     if port.is_picture:
         return noise[:PATTERN_LENGTH, None].astype(np.uint8)
     if port.dtype == "uint8":
         # MaixPy takes these bytes packed into floats, and 127 and 255 could make a NaN.
         return (noise[:PATTERN_LENGTH] & 0xFE).astype(np.uint8)
-    return (noise[:PATTERN_LENGTH] / 128 - 1).astype(np.float32)
+    # Floats lie about 0, or just above it for the dark patterns.
+    return (noise[:PATTERN_LENGTH] / 128 - (high > 128)).astype(np.float32)
 
 
-def known_input(port: Port) -> Array:
-    pattern = input_pattern(port)
+def _repeated(port: Port, pattern: Array) -> Array:
     if not port.is_picture:
         return np.resize(pattern, port.elements).reshape(port.shape)
     y, x = np.indices(port.shape[-2:])
     patches = x // PATCH_WIDTH + PATCH_ROW_STEP * (y // PATCH_HEIGHT)
     return np.asarray(np.moveaxis(pattern[patches % PATTERN_LENGTH], -1, 0).reshape(port.shape))
-
-
-def answers(outputs: Sequence[Array]) -> tuple[Answer, ...]:
-    return tuple(_answer(output.ravel()) for output in outputs)
 
 
 def _answer(values: Array) -> Answer:

@@ -1,7 +1,7 @@
 """The example script and the known-answer script for MaixPy and CanMV."""
 
-from kpuc.packaging import known_answer
 from kpuc.packaging.flashed import FlashedModel
+from kpuc.packaging.known_answer import PATTERN_LAYOUT
 from kpuc.packaging.source_text import fill, number_lines
 from kpuc.reports.ports import Port
 from kpuc.toolchain.target import CANMV, Firmware
@@ -65,20 +65,20 @@ def _known_answer_test(model: FlashedModel, firmware: Firmware, kfpkg: str) -> s
         maker = fill(
             "known_picture.py",
             in_frame_buffer=port.shape[-1] * port.shape[-2] <= _CAMERA_WIDTH * _CAMERA_HEIGHT,
-            **known_answer.PATTERN_LAYOUT,
+            **PATTERN_LAYOUT,
         )
     else:
         maker = fill(
             "known_data.py",
             type_code="B" if port.dtype == "uint8" else "f",
             input_bytes=port.size_bytes,
-            **known_answer.PATTERN_LAYOUT,
+            **PATTERN_LAYOUT,
         )
     answers = (
         f"    ({answer.stretch}, {answer.tolerance:.3g}, (\n{number_lines(answer.sums, indent=8)}\n    )),"
-        for answer in (model.answers[index] for index in model.readable)
+        for answer in (model.test.answers[index] for index in model.readable)
     )
-    pattern = number_lines(known_answer.input_pattern(port).ravel())
+    pattern = number_lines(model.test.pattern.ravel())
     return head + maker + fill("known_answer.py", pattern=pattern, answers="\n".join(answers))
 
 

@@ -3,8 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from kpuc.emitters.flash import (
     FILE_SYSTEM_START,
     FLASH_BYTES,
@@ -14,14 +12,14 @@ from kpuc.emitters.flash import (
     write_kfpkg,
 )
 from kpuc.emitters.sidecar import Sidecar
-from kpuc.packaging import known_answer, micropython, sdk
+from kpuc.packaging import micropython, sdk
 from kpuc.packaging.flashed import FlashedModel
+from kpuc.packaging.known_answer import find_known_answer
 from kpuc.packaging.source_text import fill, identifiers
 from kpuc.reports.inspection import Inspection, inspect_kmodel
 from kpuc.reports.text import printable
 from kpuc.simulator.simulate import Simulator
 from kpuc.toolchain.errors import KmodelError, OptionError
-from kpuc.toolchain.ir.arrays import Array
 from kpuc.toolchain.target import SDK, Firmware
 from kpuc.validation.validate import Budget
 
@@ -69,14 +67,15 @@ def package_models(
     flashed, warnings = [], []
     for name, inspection, placement in zip(names, inspections, placements, strict=True):
         warnings += [f"{placement.file_name}: {warning}" for warning in inspection.warnings]
-        if obstacle := _obstacle(inspection):
-            warnings.append(f"{placement.file_name} gets no example and no known-answer test: {obstacle}.")
+        model = _flashed(name, inspection, placement)
+        if isinstance(model, str):
+            warnings.append(f"{placement.file_name} gets no example and no known-answer test: {model}.")
             continue
-        test_input = known_answer.known_input(inspection.inputs[0])
-        outputs = _simulate(inspection, placement.data, test_input)
-        flashed.append(_flashed(name, inspection, placement, outputs))
-        files[f"{name}_test_input.bin"] = test_input.tobytes()
-        files |= {f"{name}_test_output_{index}.bin": out.tobytes() for index, out in enumerate(outputs)}
+        if not model.test.levels and sum(port.elements for port in model.outputs) > 1:
+            warnings.append(f"{placement.file_name} saturates on the test input, so a PASS says little.")
+        flashed.append(model)
+        files[f"{name}_test_input.bin"] = model.test.input.tobytes()
+        files |= {f"{name}_test_output_{n}.bin": out.tobytes() for n, out in enumerate(model.test.outputs)}
     warnings += _crowding(inspections)
     texts = _sources(flashed, firmware, kfpkg) | {"README.txt": _readme(placements, firmware, kfpkg)}
     files |= {name: text.encode("ascii") for name, text in texts.items()}
@@ -98,33 +97,29 @@ def _validated(model: Model, firmware: Firmware, ram_bytes: Budget) -> Inspectio
     return inspection
 
 
-def _obstacle(inspection: Inspection) -> str | None:
-    assert inspection.validation.verdict is not None
+def _flashed(name: str, inspection: Inspection, placement: Placement) -> FlashedModel | str:
+    """Or why no program can be written for it."""
+    verdict = inspection.validation.verdict
+    assert verdict is not None
     if len(inspection.inputs) != 1:
         return f"it has {len(inspection.inputs)} inputs, and the firmware feeds one"
-    if not inspection.validation.verdict.readable_outputs:
+    if not verdict.readable_outputs:
         return f"{inspection.firmware.title} can read none of its outputs"
     if not all(port.elements for port in (*inspection.inputs, *inspection.outputs)):
         return "one of its tensors is empty"
-    return None
-
-
-def _simulate(inspection: Inspection, data: bytes, test_input: Array) -> list[Array]:
-    outputs = Simulator(data).run([test_input.reshape(1, *inspection.inputs[0].region.shape)])
-    return [np.asarray(output).ravel() for output in outputs]
-
-
-def _flashed(name: str, inspection: Inspection, placement: Placement, outputs: list[Array]) -> FlashedModel:
-    assert inspection.validation.verdict is not None
+    simulator, port = Simulator(placement.data), inspection.inputs[0]
+    test = find_known_answer(port, lambda values: simulator.run([values.reshape(1, *port.region.shape)]))
+    if test is None:
+        return "it gives NaN or infinity for every test input"
     return FlashedModel(
         name=name,
         placement=placement,
         version=inspection.model.version,
         working_bytes=inspection.main_memory.size_bytes,
-        input=inspection.inputs[0],
+        input=port,
         outputs=inspection.outputs,
-        answers=known_answer.answers(outputs),
-        readable=inspection.validation.verdict.readable_outputs,
+        test=test,
+        readable=verdict.readable_outputs,
     )
 
 

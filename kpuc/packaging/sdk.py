@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from kpuc.packaging import known_answer
 from kpuc.packaging.flashed import FlashedModel
+from kpuc.packaging.known_answer import PATTERN_LAYOUT
 from kpuc.packaging.source_text import c_string, fill, number_lines
 from kpuc.reports.ports import Port
 
@@ -17,7 +17,7 @@ def sources(models: Sequence[FlashedModel], kfpkg: str) -> dict[str, str]:
         includes="\n".join(f'#include "{name}"' for name in headers),
         tables="\n".join(map(_tables, models)),
         models="\n".join(map(_row, models)),
-        **known_answer.PATTERN_LAYOUT,
+        **PATTERN_LAYOUT,
     )
     return {**headers, "known_answers.h": answers, "main.c": fill("main.c", kfpkg=kfpkg)}
 
@@ -53,10 +53,10 @@ def _defines(prefix: str, port: Port) -> str:
 
 
 def _tables(model: FlashedModel) -> str:
-    pattern = number_lines(known_answer.input_pattern(model.input).ravel())
+    pattern = number_lines(model.test.pattern.ravel())
     lines = [f"static const {_C_TYPES[model.input.dtype]} {model.name}_pattern[] = {{\n{pattern}\n}};"]
     rows = []
-    for index, (port, answer) in enumerate(zip(model.outputs, model.answers, strict=True)):
+    for index, (port, answer) in enumerate(zip(model.outputs, model.test.answers, strict=True)):
         sums, output = f"{model.name}_sums{index}", f"{model.name.upper()}_OUTPUT_{index}"
         lines.append(f"static const double {sums}[] = {{\n{number_lines(answer.sums)}\n}};")
         rows.append(

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 
 from kpuc.reports.estimate import Estimate
-from kpuc.reports.markup import Html, joined, tag
+from kpuc.reports.markup import Html, tag
 from kpuc.reports.memory_map import INPUT, Block, MemoryMap
-from kpuc.reports.phrases import round_step, step_ticks
+from kpuc.reports.phrases import round_step
 from kpuc.reports.text import size_text
 from kpuc.toolchain.chip import LINE_BYTES
 
@@ -54,18 +54,6 @@ def memory_chart(name: str, memory: MemoryMap, layers: int) -> Html:
     return _chart(name, f"{memory.title}, address against time", layers + 1, map(mark, memory.blocks), ticks)
 
 
-def axes(estimate: Estimate) -> Html:
-    """Labels by layer, and by time for when the page's switch asks for that."""
-    columns, total = len(estimate.layers) + 1, max(estimate.total.us, 1.0)
-    by_layer = [((tick + 1.5) / columns, str(tick)) for tick in step_ticks(columns - 1, most=14)]
-    step = round_step(total, 8)
-    by_time = [(n * step / total, f"{n * step / 1000:g} ms") for n in range(int(total / step) + 1)]
-    return joined(
-        tag("div", *_labels(ticks, "left"), class_="steps", id=name, hidden=hidden)
-        for name, ticks, hidden in (("layer-steps", by_layer, None), ("time-steps", by_time, ""))
-    )
-
-
 def _mark(first: int, last: int, low: float, high: float, *content: Html, **attributes: object) -> Html:
     height = max((high - low) * _HEIGHT, _THINNEST if content else 0)
     top = max(_HEIGHT * (1 - low) - height, 0)
@@ -87,8 +75,5 @@ def _chart(
         role="img",
         aria_label=label,
     )
-    return tag("div", tag("div", *_labels(ticks, "bottom"), class_="scale"), picture, class_="chart", id=name)
-
-
-def _labels(ticks: Sequence[tuple[float, str]], side: str) -> list[Html]:
-    return [tag("span", text, style=f"{side}:{at:.2%}") for at, text in ticks]
+    labels = (tag("span", text, style=f"bottom:{at:.2%}") for at, text in ticks)
+    return tag("div", tag("div", *labels, class_="scale"), picture, class_="chart", id=name)

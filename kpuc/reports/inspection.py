@@ -11,7 +11,7 @@ from kpuc.emitters.sidecar import LayerNote, Sidecar
 from kpuc.reports.estimate import UNITS, Estimate, Time, estimate
 from kpuc.reports.memory_map import MemoryMap, memory_blocks
 from kpuc.reports.ports import Port, input_ports, output_ports
-from kpuc.reports.text import printable
+from kpuc.reports.text import printable, sentence
 from kpuc.reports.wording import layer_kind, usual_reason
 from kpuc.toolchain.errors import UserError
 from kpuc.toolchain.target import SDK, Firmware
@@ -166,7 +166,7 @@ def inspect_kmodel(
 def _layer_report(step: Step, body: range, time: Time, note: LayerNote | None) -> LayerReport:
     why, advice = ("", "") if isinstance(step.layer, KpuConv) else usual_reason(step.layer)
     if note and note.reason:
-        why, advice = note.reason, note.advice
+        why, advice = sentence(note.reason), note.advice
     elif note and "kpuc build" in advice:
         advice = ""
     return LayerReport(

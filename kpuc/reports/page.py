@@ -122,16 +122,23 @@ def _charts(inspection: Inspection) -> Html:
         chart = charts.memory_chart(name, each, len(inspection.layers)) if each.blocks else ""
         return joined((tag("h2", each.title, tag("small", note)), chart))
 
-    switch = tag("label", tag("input", type="checkbox", id="by-time"), "Widths by estimated time")
+    switch = tag("label", tag("input", type="checkbox", id="by-time"), "Widths by time")
+    zoom = tag("label", "Zoom", tag("input", type="range", id="zoom", min=0, max=1, step=0.01, value=0))
     arrival = f"takes {ms_text(inspection.estimate.input.us)} to arrive"
     return tag(
         "section",
-        tag("div", *(tag("span", _swatch(k), word) for k, word in _LEGEND.items()), switch, class_="legend"),
+        tag(
+            "div",
+            *(tag("span", _swatch(k), word) for k, word in _LEGEND.items()),
+            zoom,
+            switch,
+            class_="legend",
+        ),
         tag("h2", "Time per layer", tag("small", "estimated")),
         charts.time_chart(inspection.estimate),
         memory("kpu-memory", inspection.kpu_memory),
         memory("main-memory", inspection.main_memory),
-        charts.axes(inspection.estimate),
+        tag("div", id="steps"),
         tag(
             "div",
             tag("p", _HINT, id="detail-none", class_="faint"),
@@ -172,6 +179,7 @@ def _number(text: str) -> Html:
 
 
 def _layer_table(layers: Sequence[LayerReport]) -> Html:
+    named = any(layer.origin for layer in layers)
     rows = (
         tag(
             "tr",
@@ -179,13 +187,13 @@ def _layer_table(layers: Sequence[LayerReport]) -> Html:
             tag("td", _swatch(layer.time.costs[0].unit), layer.kind),
             tag("td", phrases.shapes_text(layer)),
             _number(ms_text(layer.time.us)),
-            tag("td", layer.origin_text, class_="origin"),
+            *[tag("td", layer.origin_text, class_="origin")] * named,
             data_layer=layer.index,
             data_us=f"{layer.time.us:.2f}",
         )
         for layer in layers
     )
-    titles = ("#", "Layer", "Shapes", "Time", "From" * any(layer.origin for layer in layers))
+    titles = ("#", "Layer", "Shapes", "Time", *["From"] * named)
     return tag("section", tag("div", _table(titles, rows), class_="scroller"), class_="card", id="layers")
 
 

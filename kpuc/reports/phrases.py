@@ -81,10 +81,6 @@ def round_step(extent: float, most: int) -> int:
     return int(next(step for step in steps if step * most >= extent))
 
 
-def step_ticks(layers: int, *, most: int) -> range:
-    return range(0, layers, round_step(layers, most))
-
-
 def _bare_shape(region: Region) -> str:
     """Without the leading ones that v4 adds, where what remains is still plainly a map or a vector."""
     shape = region.shape

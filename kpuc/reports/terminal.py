@@ -17,8 +17,8 @@ from kpuc.reports.phrases import (
     guess_text,
     indices_text,
     place_text,
+    round_step,
     shapes_text,
-    step_ticks,
 )
 from kpuc.reports.text import (
     Encodable,
@@ -110,7 +110,12 @@ def _ports(inspection: Inspection) -> Table:
 
 def _layers(layers: Sequence[LayerReport]) -> Table:
     named = any(layer.origin for layer in layers)
-    rows = table(number_column("#"), "Layer", Column("Shapes", overflow="fold"), number_column("Time"))
+    rows = table(
+        number_column("#"),
+        Column("Layer", no_wrap=True),
+        Column("Shapes", overflow="fold"),
+        number_column("Time"),
+    )
     if named:
         rows.add_column("From", style="dim", max_width=40)
     for layer in layers:
@@ -139,7 +144,7 @@ class _Drawing:
             margin = f"{'' if label is None else memory.address_text(label):>{_LABEL_WIDTH}} "
             yield Text.assemble((margin, "dim"), *cells, no_wrap=True, overflow="crop")
         axis = ""
-        for tick in step_ticks(self.layers, most=max(width // 6, 1)):
+        for tick in range(0, self.layers, round_step(self.layers, max(width // 6, 1))):
             axis = f"{axis:<{(tick + 1) * width // columns}}{tick} "
         yield Text(f"{'layer':>{_LABEL_WIDTH}} {axis}".rstrip(), "dim", no_wrap=True, overflow="crop")
 

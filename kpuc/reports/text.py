@@ -19,6 +19,10 @@ def printable(name: str) -> str:
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in name)
 
 
+def sentence(words: str) -> str:
+    return words[:1].upper() + words[1:].rstrip(".") + "."
+
+
 def shape_text(shape: Shape) -> str:
     return "×".join(map(str, shape)) or "scalar"
 

@@ -8,8 +8,8 @@ from kpuc.emitters.kmodel import v4
 from kpuc.emitters.kmodel.descriptor import Descriptor, descriptor_faults
 from kpuc.emitters.kmodel.kpu import KpuLayer
 from kpuc.emitters.kmodel.model import Kmodel, KpuConv
+from kpuc.simulator.checks import ACCUMULATOR_LIMIT, accumulator_bounds
 from kpuc.toolchain.chip import ACCUMULATOR_BITS, CHANNELS, COLUMNS, ROWS, PoolType, channels_per_load
-from kpuc.toolchain.ir.arrays import Floats
 from kpuc.validation.problems import Problem, Step
 
 
@@ -79,12 +79,12 @@ def _zero_point_problems(step: Step, descriptor: Descriptor) -> Iterator[Problem
 
 
 def _arithmetic_problems(step: Step, kpu: KpuLayer) -> Iterator[Problem]:
-    sums = _extreme_sums(kpu)
+    sums = np.stack(accumulator_bounds(kpu)).astype(float)
     table = kpu.batch_norm
     scaled = sums * table.mul / 2.0**table.shift + table.add
     for what, values in (("sum", sums), ("batch-norm result", scaled)):
         worst = np.maximum(values, -1 - values).max(axis=0)
-        if worst.max() >= 1 << ACCUMULATOR_BITS - 1:
+        if worst.max() >= ACCUMULATOR_LIMIT:
             channel = int(worst.argmax())
             yield step.error(
                 "overflow",
@@ -96,15 +96,3 @@ def _arithmetic_problems(step: Step, kpu: KpuLayer) -> Iterator[Problem]:
         yield step.warning("unproven", "a batch-norm multiplier is negative, as in no shipped file")
     if (np.diff(kpu.activation.start) < 0).any():
         yield step.warning("unproven", "the activation's segments are out of order, as in no shipped file")
-
-
-def _extreme_sums(kpu: KpuLayer) -> Floats:
-    """The least and the greatest sum of each output channel, over all inputs."""
-    descriptor = kpu.descriptor
-    weights = kpu.weights.reshape(len(kpu.weights), -1)
-    total = weights.sum(axis=1, dtype=np.float64)
-    constant = descriptor.arg_w * total / (1 << descriptor.shr_w) + descriptor.arg_add * kpu.weights.shape[1]
-    signed = total - weight_zero(descriptor) * weights.shape[1]
-    absolute = np.abs(weights - weight_zero(descriptor)).sum(axis=1)
-    extremes: Floats = constant + 255 / 2 * np.stack([signed - absolute, signed + absolute])
-    return extremes

@@ -11,13 +11,14 @@ import os
 import re
 import zipfile
 from collections import defaultdict
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import SimpleNamespace
 
 
-def flashed_by_kflash(kfpkg):
-    """What kflash would write: (address, bytes, with a SHA-256 prefix) for each file."""
+@cache
+def _unpacking_code():
     source = Path(importlib.util.find_spec("kflash").origin)
     (branch,) = (
         node
@@ -26,6 +27,11 @@ def flashed_by_kflash(kfpkg):
         and "FMT_KFPKG" in ast.unparse(node.test)
         and "flash-list.json" in ast.unparse(node)
     )
+    return compile(ast.Module(branch.body, []), str(source), "exec")
+
+
+def flashed_by_kflash(kfpkg):
+    """What kflash would write: (address, bytes, with a SHA-256 prefix) for each file."""
     written = []
 
     def flash_firmware(data, key, address, prefix, **_):
@@ -48,5 +54,5 @@ def flashed_by_kflash(kfpkg):
         "TemporaryDirectory": TemporaryDirectory,
         **{module.__name__: module for module in (json, os, re, zipfile)},
     }
-    exec(compile(ast.Module(branch.body, []), str(source), "exec"), names)
+    exec(_unpacking_code(), names)
     return written

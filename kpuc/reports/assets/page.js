@@ -5,23 +5,50 @@ const all = (selector) => Array.from(document.querySelectorAll(selector));
 const rows = all("#layers tr[data-layer]");
 const scroller = document.querySelector("#layers .scroller");
 const byTime = document.getElementById("by-time");
+const zoom = document.getElementById("zoom");
+const columns = rows.length + 1;
+const times = [document.body.dataset.inputUs, ...rows.map((row) => row.dataset.us)].map(Number);
+const totalMs = times.reduce((a, b) => a + b) / 1000 || 1;
 let edges = [];
+let view = { left: 0, width: columns };
 let shown = null;
 let pinned = null;
 
 // Column 0 is the input's arrival, so layer n lies between edges n + 1 and n + 2.
 function layOut() {
-  const weights = [document.body.dataset.inputUs, ...rows.map((row) => row.dataset.us)];
-  const widths = weights.map((us) => (byTime.checked ? Number(us) : 1));
-  const total = widths.reduce((a, b) => a + b, 0) || 1;
   edges = [0];
-  for (const width of widths) edges.push(edges[edges.length - 1] + (width * widths.length) / total);
+  for (const us of times) edges.push(edges.at(-1) + (byTime.checked ? (us / 1000 / totalMs) * columns : 1));
   for (const mark of all("svg .mark")) {
     const inset = mark.classList.contains("block") || byTime.checked ? 0 : 0.1;
     stretch(mark, Number(mark.dataset.first), Number(mark.dataset.last), inset);
   }
-  for (const steps of all(".steps")) steps.hidden = (steps.id === "time-steps") !== byTime.checked;
+  frame();
   show(shown);
+}
+
+// Zooms in on the layer that was clicked, down to a few columns.
+function frame() {
+  const width = columns * Math.min(8 / columns, 0.25) ** Number(zoom.value);
+  const middle = pinned === null ? view.left + view.width / 2 : (edges[pinned + 1] + edges[pinned + 2]) / 2;
+  view = { left: Math.min(Math.max(middle - width / 2, 0), columns - width), width };
+  for (const chart of all("svg")) Object.assign(chart.viewBox.baseVal, { x: view.left, width });
+  labelSteps();
+}
+
+function labelSteps() {
+  const [scale, offset, unit] = byTime.checked ? [totalMs / columns, 0, " ms"] : [1, 1.5, ""];
+  const least = Math.max((view.width * scale) / (unit ? 7 : 12), unit ? 0 : 1);
+  const step = [1, 2, 5, 10].map((n) => n * 10 ** Math.floor(Math.log10(least))).find((n) => n >= least);
+  const labels = [];
+  for (let n = Math.max(Math.ceil(((view.left - offset) * scale) / step), 0); ; n++) {
+    const share = ((n * step) / scale + offset - view.left) / view.width;
+    if (!(share <= 1)) break;
+    const label = document.createElement("span");
+    label.textContent = Number((n * step).toPrecision(8)) + unit;
+    label.style.left = `${100 * share}%`;
+    labels.push(label);
+  }
+  document.getElementById("steps").replaceChildren(...labels);
 }
 
 function stretch(rect, first, last, inset = 0) {
@@ -65,13 +92,14 @@ function layerAt(event) {
   const chart = event.target.closest("svg");
   if (!chart) return null;
   const box = chart.getBoundingClientRect();
-  const x = ((event.clientX - box.left) / box.width) * (rows.length + 1);
+  const x = view.left + ((event.clientX - box.left) / box.width) * view.width;
   const next = edges.findIndex((edge) => edge > x);
   return next < 0 ? rows.length - 1 : Math.max(next - 2, -1);
 }
 
 function pin(layer) {
   pinned = layer;
+  frame();
   show(layer);
   reveal(layer);
 }
@@ -92,7 +120,8 @@ document.addEventListener("click", (event) => {
 document.addEventListener("keydown", (event) => {
   const step = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
   if (event.key === "Escape") pin(null);
-  else if (step) pin(Math.min(Math.max((pinned ?? -1) + step, 0), rows.length - 1));
+  else if (step && event.target !== zoom) pin(Math.min(Math.max((pinned ?? -1) + step, 0), rows.length - 1));
 });
+zoom.addEventListener("input", frame);
 byTime.addEventListener("change", layOut);
 layOut();

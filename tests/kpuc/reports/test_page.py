@@ -88,7 +88,7 @@ def test_columns_can_be_as_wide_as_their_time(opened):
     page.check("#by-time")
     bar, chart = (page.locator(each).bounding_box()["width"] for each in ("#time .mark.cpu", "#time svg"))
     assert bar / chart == pytest.approx(inspection.estimate.cpu_ms / inspection.estimate.total_ms, abs=0.01)
-    assert page.locator("#time-steps").is_visible()
+    assert page.inner_text("#steps").startswith("0 ms")
 
 
 def test_hovering_in_a_long_model_scrolls_its_row_into_view(opened):
@@ -97,6 +97,15 @@ def test_hovering_in_a_long_model_scrolls_its_row_into_view(opened):
     assert shown(page)[0] == ["180"]
     row, pane = (page.locator(each).bounding_box() for each in ("#layers tr.lit", "#layers"))
     assert pane["y"] < row["y"] < pane["y"] + pane["height"] - row["height"]
+
+
+def test_zooming_closes_in_on_the_clicked_layer(opened):
+    page = opened(html_page(inspect_kmodel(write_kmodel(chain_v3(200)))))
+    page.click('#layers tr[data-layer="100"]')
+    page.fill("#zoom", "1")
+    assert page.locator("#steps span").all_inner_texts()[1:-1] == [str(n) for n in range(97, 104)]
+    page.hover('#time .mark[data-writer="102"]')
+    assert shown(page)[0] == ["102"]
 
 
 def test_names_stay_text(opened):

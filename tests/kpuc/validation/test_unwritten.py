@@ -4,9 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from kpuc.emitters.kmodel import v3
+from kpuc.emitters.kmodel.file import write_kmodel
 from kpuc.emitters.kmodel.model import KmodelV3
+from kpuc.simulator.simulate import Simulator
 from kpuc.toolchain.chip import PoolType
 from tests.support.sound_files import averaging, some_weights, validated
 
@@ -100,3 +104,20 @@ def test_only_what_reaches_an_output_is_a_fault(pattern):
 def test_the_blame_skips_a_harmless_earlier_reader():
     model = model_of(mix((3, 8, 10), 101, 200, pool=PoolType.PICK_LEFT_2), mix((3, 5, 5), 200, 300))
     assert [(each.check, each.layer) for each in validated(model).errors] == [("unwritten", 2)]
+
+
+@given(st.integers(0, 10**6))
+@settings(max_examples=25)
+def test_a_channel_is_reported_exactly_when_noise_in_memory_changes_it(seed):
+    rng = np.random.default_rng(seed)
+    shape = (int(rng.integers(3, 6)), int(rng.integers(8, 10)), int(rng.integers(9, 12)))
+    weights = (rng.random((4, shape[0], 3, 3)) < 0.06).astype(int)
+    pool = rng.choice([pool for pool in PoolType if pool.stride < 4])
+    shifted = depthwise(shape, [UP, CENTRE, DOWN, LEFT][seed % 4], int(rng.integers(100, 102)), 200)
+    model = model_of(shifted, conv(shape, weights, 200, 300, pool=PoolType(pool)))
+    picture = rng.integers(0, 256, (1, 3, 8, 10), np.uint8)
+    runs = [Simulator(write_kmodel(model), threads=1, noise_seed=n).run([picture])[0] for n in range(4)]
+    changes = np.ptp(runs, axis=0).reshape(4, -1).any(axis=1)
+    size = model.outputs[0][1] // 4
+    reported = [not validated(replace(model, outputs=((n * size, size),))).ok for n in range(4)]
+    assert reported == changes.tolist()

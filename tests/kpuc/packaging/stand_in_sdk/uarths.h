@@ -1,0 +1,3 @@
+#pragma once
+
+void uarths_init(void);
