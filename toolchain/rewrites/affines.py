@@ -4,11 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from kpuc.toolchain.chip import CHANNELS
+from kpuc.toolchain.chip import CHANNELS, COLUMNS, ROWS
 from kpuc.toolchain.ir.expression import RELU
 from kpuc.toolchain.ir.layer import Layer
-from kpuc.toolchain.ir.layers import Binary, ChannelAffine, Constant, Conv, Curve, Pool, Reduce
+from kpuc.toolchain.ir.layers import Binary, ChannelAffine, Constant, Conv, Curve, Input, Pool, Reduce
 from kpuc.toolchain.ir.moves import Concat, Reshape, reshape
+from kpuc.toolchain.rewrites.driver import REACH
 from kpuc.toolchain.rewrites.patterns import (
     Affine,
     as_affine,
@@ -70,6 +71,9 @@ def fold_affine_into_next_conv(layer: Layer, uses: Uses) -> Layer | None:
         return None
     if (vectors := affine.per_channel()) is None or (layer.window.is_padded and vectors[1].any()):
         return None
+    # Readings in unlike units must be normalised before they are rounded to one 8-bit grid.
+    if any(np.ptp(vector) for vector in vectors) and _arrives_as_floats(affine.x):
+        return None
     scale, offset = (for_each_weight(vector, layer) for vector in vectors)
     bias = layer.bias + (layer.weights * offset).sum((1, 2, 3), dtype=np.float64)
     return with_weights(layer, affine.x, layer.weights * scale, bias)
@@ -92,6 +96,16 @@ def fold_halves_into_conv(layer: Layer, uses: Uses) -> Layer | None:
                 joined = Concat(parts=(a, b), axis=1)
                 return with_weights(layer, joined, np.concatenate(halves, axis=1), layer.bias)
     return None
+
+
+def _arrives_as_floats(x: Layer) -> bool:
+    for _ in range(REACH):
+        if isinstance(x, Input):
+            return not is_map(x) or x.shape[2] < ROWS.least or x.shape[3] < COLUMNS.least
+        if isinstance(x, Conv) or not x.inputs:
+            break
+        x = x.inputs[0]
+    return False
 
 
 def _as_channel_affine(layer: Layer) -> Layer | None:

@@ -97,9 +97,17 @@ def test_a_convnext_block_stays_on_its_map():
 
 
 def test_dense_layers_chain_without_reshapes():
-    hidden = curve(dense(make.affine(source(1, 12)), 16))
+    hidden = curve(dense(curve(source(1, 12), X * 2 - 1), 16))
     hidden = add(hidden, curve(dense(make.affine(hidden), 16), TANH))
     assert kinds(simplified(dense(hidden, 4))) == "Reshape Conv Curve Conv Curve Binary Conv Reshape"
+
+
+@pytest.mark.parametrize("dims", [(1, 12), (1, 3, 20), (1, 3, 1, 20)])
+def test_readings_are_normalised_before_they_meet_a_conv(dims):
+    """Folded into the weights, readings of 0.01 and of 300 would share one 8-bit grid."""
+    normal = make.affine(source(*dims))
+    line = Reshape(x=normal, dims=(*dims[:2], 1, normal.size // dims[1]))
+    assert "ChannelAffine" in kinds(simplified(make.conv(line, 8)))
 
 
 def test_a_curve_becomes_the_table_of_its_conv_only_for_the_kpu():
