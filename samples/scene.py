@@ -19,7 +19,7 @@ def landscape(width: int, height: int, seed: int = 0) -> Image.Image:
     pen.circle((rng.uniform(0.1, 0.9) * w, 0.2 * h), 0.1 * h, near(255, 235, 140))
     across = np.linspace(0, 1, 60)
     for level, colour in ((0.45, (110, 120, 160)), (0.62, (60, 120, 70)), (0.8, (140, 190, 80))):
-        ridge = level + sum(0.07 / k * np.sin(5 * k * across + rng.uniform(0, 7)) for k in (1, 2, 4))
+        ridge = level + np.sum([0.07 / k * np.sin(5 * k * across + rng.uniform(0, 7)) for k in (1, 2, 4)], 0)
         pen.polygon([(0, h), *zip(across * w, ridge * h, strict=True), (w, h)], near(*colour))
     for y in np.sort(rng.uniform(0.7, 0.97, 7)) * h:
         x, r = rng.uniform(0, w), 0.07 * y

@@ -74,7 +74,9 @@ def build(
     report("Measuring accuracy", 0, 1)
     accuracy = _calibration_accuracy(built, graph)
     warnings += [*built.warnings, *_accuracy_warnings(accuracy)]
-    if (mean, std) != (None, None) and all(note.spec.layout == "plain" for note in built.sidecar.inputs):
+    if (mean is not None or std is not None) and all(
+        note.spec.layout == "plain" for note in built.sidecar.inputs
+    ):
         warnings.append("--mean and --std apply to pictures and maps, and this model takes neither.")
     record = BuildRecord(
         calibration_samples=len(built.samples or ()),

@@ -11,7 +11,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from kpuc.api.options import Backend, PathLike, Progress, Size, ignore, read_firmware, read_ram
+from kpuc.api.options import PathLike, Progress, Size, ignore, read_firmware, read_ram
 from kpuc.emitters.kmodel.file import read_kmodel
 from kpuc.emitters.sidecar import Sidecar, load_sidecar, sidecar_path
 from kpuc.files import write_files
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from kpuc.quantize.data.normalisation import Numbers
     from kpuc.quantize.data.reader import Source
     from kpuc.runner import Runner
+    from kpuc.simulator.simulate import BackendName
     from kpuc.simulator.trace import Trace
     from kpuc.toolchain.inputs import Resize
     from kpuc.toolchain.ir.arrays import Array
@@ -62,7 +63,7 @@ class Model:
         self.name = name
         self._sidecar = sidecar
         self._record = record
-        self._runners: dict[tuple[Backend, int | None, bool], Runner] = {}
+        self._runners: dict[tuple[BackendName, int | None, bool], Runner] = {}
 
     @property
     def format(self) -> Version:
@@ -101,7 +102,7 @@ class Model:
         self,
         inputs: Source,
         *,
-        backend: Backend = "cpu",
+        backend: BackendName = "cpu",
         threads: int | None = None,
         half: bool = False,
         progress: Progress | None = None,
@@ -111,7 +112,12 @@ class Model:
         return runner.run(inputs, _python_warning, partial(progress or ignore, "Running")).outputs
 
     def trace(
-        self, inputs: Source, *, until: int | str | None = None, backend: Backend = "cpu", half: bool = False
+        self,
+        inputs: Source,
+        *,
+        until: int | str | None = None,
+        backend: BackendName = "cpu",
+        half: bool = False,
     ) -> Trace:
         """Every layer's result for the first 16 samples. `until` is an index, a tensor or a node."""
         from kpuc.quantize.data.reader import Reader
@@ -136,7 +142,7 @@ class Model:
         input_shape: InputShapes | None = None,
         output: str | Sequence[str] = (),
         bind: Bindings | None = None,
-        backend: Backend = "cpu",
+        backend: BackendName = "cpu",
         threads: int | None = None,
         progress: Progress | None = None,
     ) -> Validation:
@@ -188,7 +194,7 @@ class Model:
             raise KmodelError(problem.message, problem.remedy)
         return self._sidecar
 
-    def runner(self, backend: Backend, threads: int | None, half: bool) -> Runner:
+    def runner(self, backend: BackendName, threads: int | None, half: bool) -> Runner:
         """Prepared once, since decoding and preparing cost more than a run."""
         from kpuc.runner import Runner
 

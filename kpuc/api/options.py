@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Collection
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 from kpuc.toolchain.errors import OptionError
 from kpuc.toolchain.target import FIRMWARES, Firmware
@@ -11,7 +11,6 @@ from kpuc.toolchain.target import FIRMWARES, Firmware
 PathLike = str | os.PathLike[str]
 Size = int | str
 """Bytes, text such as "2.5M", or "unlimited"."""
-Backend = Literal["cpu", "reference", "metal"]
 Progress = Callable[[str, int, int], None]
 """Is told the stage, the work done in it, and its total."""
 Warn = Callable[[str], None]

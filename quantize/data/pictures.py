@@ -5,7 +5,7 @@ from io import BytesIO
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from kpuc.toolchain.errors import DataError
 from kpuc.toolchain.inputs import InputSpec, Resize
@@ -29,7 +29,7 @@ def open_picture(path: Path) -> Image.Image:
             stored.load()
             return ImageOps.exif_transpose(stored)
     except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
-        known = not isinstance(error, Image.UnidentifiedImageError)
+        known = not isinstance(error, UnidentifiedImageError)
         raise DataError(
             f"{path} is not a readable picture" + (f": {error}" if known else ""),
             "Save it again as JPEG, PNG, BMP or WebP.",

@@ -27,7 +27,7 @@ class Value:
     def board_floats(self, spec: InputSpec, grid: CodeGrid | None = None) -> Array:
         """The model's values, in the order of the board's bytes. Codes are pixels unless `grid` differs."""
         if self.kind == "tensor":
-            return spec.to_board(self.array[None])[0]
+            return np.asarray(spec.to_board(self.array[None])[0])
         scale, zero = _by_plane(grid if grid and self.kind == "codes" else spec.pixel_grid())
         planes: Array = ((self.array - zero) * scale).astype(np.float32)
         return planes if spec.coded else spec.from_planar(planes[None])[0]
