@@ -22,7 +22,7 @@ from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import Binary, Constant, Curve, Input
 from kpuc.toolchain.ir.moves import Concat, Reshape, Slice
 from kpuc.toolchain.program.crossings import CodedInput, Download, Lookup
-from kpuc.toolchain.program.kpu_steps import KpuLayer, KpuStep, Upload, View
+from kpuc.toolchain.program.kpu_steps import Halves, KpuLayer, KpuStep, Upload, View
 from kpuc.toolchain.program.program import Program
 
 MAIN, KPU = 0, 1
@@ -143,6 +143,8 @@ class Storage:
     def _in_kpu_ram(self, step: KpuStep) -> Place:
         if isinstance(step, View):
             return self._view(step)
+        if isinstance(step, Halves):
+            return self.places[step.x]
         out = self._new(KPU, tensor_lines(*step.shape))
         downloads = [reader for reader in self.program.readers[step] if isinstance(reader, Download)]
         if not downloads:

@@ -26,10 +26,6 @@ class Candidate:
     program: Program
     memory: MemoryMap
 
-    @property
-    def heap_bytes(self) -> int:
-        return self.memory.file_bytes + self.memory.main_bytes + self.memory.temporary_bytes
-
 
 def require_room_for_weights(graph: Graph, options: BuildOptions) -> None:
     """Refuses at once what no lowering could fit."""
@@ -51,10 +47,10 @@ def best_candidate(
             if not search.oversized:
                 break
     if search.oversized:
-        least = min(search.oversized, key=lambda candidate: candidate.heap_bytes)
-        file_bytes, working = least.memory.file_bytes, least.heap_bytes - least.memory.file_bytes
+        least = min(search.oversized, key=lambda candidate: candidate.memory.heap_bytes)
+        file_bytes, working = least.memory.file_bytes, least.memory.heap_bytes - least.memory.file_bytes
         need = (
-            f"the model needs {least.heap_bytes:,} bytes "
+            f"the model needs {least.memory.heap_bytes:,} bytes "
             f"({file_bytes:,} for its weights and layers, {working:,} to work in)"
         )
         raise _too_large(need, graph, options, file_bytes, working)
@@ -88,11 +84,11 @@ class _Search:
                 self.refusals.append(refusal)
                 continue
             budget = program.target.ram_bytes
-            if candidate.memory.kpu_bytes > KPU_RAM_BYTES:
+            if not candidate.memory.fits_kpu_ram:
                 self.kpu_bytes.append(candidate.memory.kpu_bytes)
                 if level + 1 < len(SPLITTINGS) and (finer := self._lowered(program.target, level + 1)):
                     queue.append((finer, level + 1))
-            elif budget is not None and candidate.heap_bytes > budget:
+            elif budget is not None and candidate.memory.heap_bytes > budget:
                 self.oversized.append(candidate)
             else:
                 return candidate

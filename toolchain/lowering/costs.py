@@ -7,7 +7,7 @@ from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import Constant, Input
 from kpuc.toolchain.ir.moves import Reshape
 from kpuc.toolchain.program.crossings import CodedInput, Download
-from kpuc.toolchain.program.kpu_steps import KpuLayer, Upload, View
+from kpuc.toolchain.program.kpu_steps import Halves, KpuLayer, Upload, View
 from kpuc.toolchain.program.program import Program
 from kpuc.toolchain.target import Target
 
@@ -24,7 +24,7 @@ def program_cost(program: Program) -> float:
 
 def step_cost(step: Layer, target: Target, *, coded: bool) -> float:
     match step:
-        case View() | Input() | Reshape():
+        case View() | Halves() | Input() | Reshape():
             return 0.0
         case Constant():
             return _price(4 * step.size, target)

@@ -6,15 +6,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kpuc.toolchain.chip import DMA_BYTES, DMA_COLUMNS, DOWNLOAD_PIXELS, LINE_BYTES, ceil_div
+from kpuc.toolchain.chip import (
+    DMA_BYTES,
+    DMA_COLUMNS,
+    DOWNLOAD_PIXELS,
+    LINE_BYTES,
+    ROWS,
+    ceil_div,
+    lines_per_row,
+)
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.moves import Concat, Gather, Slice, reshape, slice_axis
 from kpuc.toolchain.lowering.builder import Builder
 from kpuc.toolchain.lowering.copies import copy_blocks, dense_copy, plain_copy
+from kpuc.toolchain.lowering.frames import Axis
 from kpuc.toolchain.lowering.maps import Map, Plane
 from kpuc.toolchain.lowering.views import side_by_side, span_over
 from kpuc.toolchain.program.crossings import CodedInput, Download
-from kpuc.toolchain.program.kpu_steps import UNUSED, KpuConv, KpuLayer, KpuStep, Upload
+from kpuc.toolchain.program.kpu_steps import UNUSED, Halves, KpuConv, KpuLayer, KpuStep, Upload
 from kpuc.toolchain.program.program import Inexpressible
 
 
@@ -60,6 +69,9 @@ def _pieces(b: Builder, x: Map, tensor: KpuStep, channels: list[int]) -> Iterato
     if covers and _is_in_main_memory(b, tensor):
         yield _Piece(reshape(tensor.inputs[0], tensor.shape), in_place)
         return
+    if covers and _can_halve(b, tensor):
+        yield _in_halves(b, tensor, channels, x.columns.stop)
+        return
     extents = (x.rows.extent, tensor.shape[2] if covers else x.columns.extent)
     counts, needs_spare = _allowed_channels(b, tensor, *extents)
     needs_dense = _uses_dma(b) or needs_spare
@@ -86,6 +98,23 @@ def _pieces(b: Builder, x: Map, tensor: KpuStep, channels: list[int]) -> Iterato
         source = side_by_side(b, [span_over(b, tensor, channels)], extents)
         codes = b.shared(Download(x=b.shared(plain_copy(source.step, b.origin)), origin=b.origin))
         yield _Piece(codes, {channel: source.position(Plane(tensor, channel)) for channel in channels})
+
+
+def _can_halve(b: Builder, tensor: KpuStep) -> bool:
+    _, height, width = tensor.shape
+    too_wide = _uses_dma(b) and not DMA_COLUMNS.allows(width) and not b.target.any_download
+    return too_wide and b.may_view and ROWS.allows(height * lines_per_row(width))
+
+
+def _in_halves(b: Builder, tensor: KpuStep, channels: list[int], width: int) -> _Piece:
+    """A map too wide for DMA comes down as half lines, which the CPU puts back in order."""
+    halves = b.shared(Halves(x=tensor))
+    planes = tuple(Plane(halves, 2 * channel + half) for channel in channels for half in (0, 1))
+    codes = download(b, Map(planes, *map(Axis.holding, halves.shape[1:]), exclusive=False))
+    places = np.arange(codes.size).reshape(len(channels), 2, *halves.shape[1:]).swapaxes(1, 2)
+    places = places.reshape(len(channels), tensor.shape[1], -1)[..., :width]
+    ordered = b.on_cpu(Gather(x=reshape(codes, (codes.size,)), axis=0, indices=places.ravel()), coded=True)
+    return _Piece(reshape(ordered, places.shape), {channel: index for index, channel in enumerate(channels)})
 
 
 def _downloaded(b: Builder, layer: KpuLayer, channels: list[int]) -> _Piece:

@@ -187,7 +187,8 @@ class _Lowering:
         try:
             if layer not in self.kpu_bound:
                 return self.b.cost([value.as_floats(self.b)])
-            if value.map is None and not isinstance(layer, Conv):
+            # Small dense layers often follow one another on the CPU, with no upload between.
+            if value.map is None and not (isinstance(layer, Conv) and layer.size == len(layer.bias)):
                 return self.b.cost(value.as_map(self.b).tensors)
         except (Unavailable, Inexpressible):
             pass  # The reader may find another way.

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 
 from kpuc.toolchain.chip import PoolType
 from kpuc.toolchain.ir.layer import Layer
-from kpuc.toolchain.program.kpu_steps import KpuLayer, Stack, View
+from kpuc.toolchain.program.kpu_steps import Halves, KpuLayer, Stack, View
 from kpuc.toolchain.program.program import Program
 
 NEIGHBOURS = "reads neighbouring tensors as one input"
 CHANNEL_RANGE = "reads some of a tensor's channels"
 ROW_RANGE = "reads a tensor from a later row, or only some of its rows"
 OTHER_WIDTH = "reads a tensor at another width with the same line layout"
+HALF_LINES = "reads a wide map as one 32 wide, with twice the channels"
 SHARED_TENSOR = "writes one tensor from several layers"
 MEAN_POOL = "pools by the mean"
 ODD_HEIGHT = "strides over an odd height"
@@ -20,6 +21,7 @@ PATTERNS = (
     CHANNEL_RANGE,
     ROW_RANGE,
     OTHER_WIDTH,
+    HALF_LINES,
     SHARED_TENSOR,
     MEAN_POOL,
     ODD_HEIGHT,
@@ -40,6 +42,8 @@ def _patterns(step: Layer, program: Program) -> Iterator[str]:
             yield ODD_HEIGHT
         if program.target.weights_bits == 16:
             yield WIDE_WEIGHTS
+    elif isinstance(step, Halves):
+        yield HALF_LINES
     elif isinstance(step, Stack):
         yield SHARED_TENSOR
     elif isinstance(step, View):

@@ -1,6 +1,6 @@
 """Changing where a map lies in its physical map, and what surrounds it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import zip_longest
@@ -9,21 +9,31 @@ from kpuc.toolchain.chip import ROWS, PoolType
 from kpuc.toolchain.lowering.builder import Builder, Unavailable
 from kpuc.toolchain.lowering.copies import pooled, slid, stacked
 from kpuc.toolchain.lowering.downloads import download
-from kpuc.toolchain.lowering.frames import Axis, same_layout, slides
+from kpuc.toolchain.lowering.frames import Axis, narrowest, same_layout, slides
 from kpuc.toolchain.lowering.maps import Map
 from kpuc.toolchain.lowering.uploads import require_size, upload
+
+
+# Up to this many slides always beat the other ways. Past the second figure they never do.
+_FEW_SLIDES = 8
+_MOST_SLIDES = 64
 
 
 def reframed(b: Builder, x: Map, rows: Axis, columns: Axis) -> Map:
     """The map in another frame with the same steps. The two axes may not ask for different fills."""
     require_size(rows, columns)
-    if x.rows.extent == rows.extent and _can_resize(b, x.columns, columns):
+    in_place = x.rows.extent == rows.extent and _can_resize(b, x.columns, columns)
+    if in_place and _distance(x, rows, columns) <= _FEW_SLIDES:
         return _slid_to(b, x, rows, columns)
 
     def by_rows() -> Map:
         if not _can_resize(b, x.columns, columns):
             raise Unavailable("a map cannot change its line layout in KPU RAM")
-        return _slid_to(b, _with_height(b, x, rows), rows, columns)
+        stays = in_place and abs(x.rows.first - rows.first) <= _FEW_SLIDES
+        moved = x if stays else _with_height(b, x, rows)
+        if _distance(moved, rows, columns) > _MOST_SLIDES:
+            raise Unavailable("the map lies too far from its place")
+        return _slid_to(b, moved, rows, columns)
 
     def through_main_memory() -> Map:
         # Cells between those of a pending stride travel too.
@@ -34,6 +44,19 @@ def reframed(b: Builder, x: Map, rows: Axis, columns: Axis) -> Map:
         return _slid_to(b, uploaded, rows, columns)
 
     return b.cheapest_map(by_rows, through_main_memory)
+
+
+def in_best_frame(b: Builder, x: Map, work: Callable[[Map], Map]) -> Map:
+    """The work done on the map as it lies or, if it was cropped from a much larger one, in a tight frame."""
+    rows, columns = (
+        Axis(max(ROWS.least, axis.stop - axis.first), axis.moved_to(0).valid)
+        if _is_loose(axis)
+        else axis.filled("junk")
+        for axis in (x.rows, narrowest(x.columns) if b.may_view else x.columns)
+    )
+    if not (_is_loose(x.rows) or _is_loose(x.columns)):
+        return work(x)
+    return b.cheapest_map(lambda: work(reframed(b, x, rows, columns)), lambda: work(x))
 
 
 def compact(b: Builder, x: Map) -> Map:
@@ -116,6 +139,15 @@ def zero_padded(b: Builder, x: Map, pads: Sequence[tuple[int, int]]) -> Map:
         inner.append(Axis(extent, range(before, before + axis.length), "zero"))
         outer.append(Axis(extent, range(length), "zero"))
     return reframed(b, x, *inner).framed(*outer)
+
+
+def _is_loose(axis: Axis) -> bool:
+    return axis.extent - (axis.stop - axis.first) > _FEW_SLIDES
+
+
+def _distance(x: Map, rows: Axis, columns: Axis) -> int:
+    goal = columns.resized(max(columns.extent, x.columns.stop))
+    return max(len(slides(x.rows, rows)), len(slides(x.columns.resized(goal.extent), goal)))
 
 
 def _places(x: Map) -> tuple[Axis, Axis]:

@@ -19,7 +19,7 @@ from kpuc.toolchain.lowering.fusing import curved
 from kpuc.toolchain.lowering.linear import scaled, summed
 from kpuc.toolchain.lowering.maps import Map
 from kpuc.toolchain.lowering.pooling import HALVING, box_filtered, pool
-from kpuc.toolchain.lowering.reframing import compact, joined, joined_rows, zero_padded
+from kpuc.toolchain.lowering.reframing import compact, in_best_frame, joined, joined_rows, zero_padded
 from kpuc.toolchain.lowering.regrouping import regrouped
 from kpuc.toolchain.lowering.uploads import upload_rows
 from kpuc.toolchain.lowering.values import Value, map_shape
@@ -37,7 +37,9 @@ def kpu_ways(b: Builder, layer: Layer, operands: Sequence[Value]) -> list[Way]:
         case Conv():
             return _conv_ways(b, layer, x)
         case Pool():
-            return [lambda: pool(b, x.as_map(b), layer.kind, layer.window)]
+            return [
+                lambda: in_best_frame(b, x.as_map(b), lambda maps: pool(b, maps, layer.kind, layer.window))
+            ]
         case Curve() | KnownRange():
             return [lambda: curved(b, x.map or x.as_map(b), *_curve_of(layer))]
         case ChannelAffine():
@@ -74,7 +76,8 @@ def _curve_of(layer: Curve | KnownRange) -> tuple[Expr, tuple[float, float] | No
 
 
 def _conv_ways(b: Builder, conv: Conv, x: Value) -> list[Way]:
-    ways: list[Way] = [lambda: convolved(b, x.as_map(b), conv.weights, conv.bias, conv.window)]
+    work = partial(convolved, b, weights=conv.weights, bias=conv.bias, window=conv.window)
+    ways: list[Way] = [lambda: in_best_frame(b, x.as_map(b), work)]
     if conv.size != len(conv.bias) or conv.weights.size != conv.size * conv.x.size or conv.window.is_padded:
         return ways
     # A dense layer: every output is a weighted sum of all the inputs, whatever their shape.

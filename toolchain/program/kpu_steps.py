@@ -10,7 +10,7 @@ from typing import Literal
 
 import numpy as np
 
-from kpuc.toolchain.chip import PoolType
+from kpuc.toolchain.chip import LINE_BYTES, PoolType, lines_per_row, slot_bytes
 from kpuc.toolchain.ir import windows
 from kpuc.toolchain.ir.arrays import Array, Floats, Ints, Pair, Shape
 from kpuc.toolchain.ir.expression import Expr, X
@@ -194,6 +194,26 @@ class View(KpuStep):
 
 class Stack(View):
     """A tensor that several layers write, each a whole block of its own. It may be a part of other views."""
+
+
+class Halves(KpuStep):
+    """The same lines as a map over 32 wide, read as a map 32 wide: each half of a line is a channel's row."""
+
+    x: KpuStep
+
+    def derive_shape(self) -> Shape:
+        channels, height, width = self.x.shape
+        return 2 * channels, height * lines_per_row(width), LINE_BYTES // 2
+
+    def compute(self, *inputs: Array) -> Array:
+        samples, channels, height, width = inputs[0].shape
+        lines = np.full((samples, channels, height, slot_bytes(width)), JUNK, inputs[0].dtype)
+        lines[..., :width] = inputs[0]
+        return (
+            lines.reshape(samples, channels, -1, 2, LINE_BYTES // 2)
+            .swapaxes(2, 3)
+            .reshape(samples, *self.shape)
+        )
 
 
 def kpu_pool(maps: Array, pool: PoolType) -> Array:
