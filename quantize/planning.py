@@ -89,6 +89,8 @@ class Plan:
         slots = slots[used]
         if isinstance(step, KpuConv) and step.known_range:
             self.low[slots], self.high[slots] = step.known_range
+        elif self._generated and self._is_leaving(step) and (ends := _saturation(step)):
+            self.low[slots], self.high[slots] = ends  # Generated pictures hold nothing to detect.
         else:
             variance = _variance(evidence.values)
             noise = partial(_weight_noise, readers, slots, variance)
@@ -127,13 +129,15 @@ class Plan:
     def _freedom(self, step: Layer, seen: Observation) -> Freedom:
         freedom = Freedom()
         if self._generated:
-            leaves = self._leaves[self._sharing.read_together[self._sharing.made[step]]].any()
-            freedom = _GENERATED_LEAVING if leaves else _GENERATED
+            freedom = _GENERATED_LEAVING if self._is_leaving(step) else _GENERATED
         elif len(seen.lows) < _LEAST_TRUSTED_SAMPLES:
             freedom = _FEW_SAMPLES
         if not self._techniques.channel_scales or step not in self._sharing.rectifiers:
             freedom = replace(freedom, shares=(1.0,))
         return freedom if self._techniques.range_search else replace(freedom, margins=(1.0,))
+
+    def _is_leaving(self, step: Layer) -> bool:
+        return bool(self._leaves[self._sharing.read_together[self._sharing.made[step]]].any())
 
     def _pass_back(self, step: KpuConv, rows: Floats) -> None:
         read = self._sharing.read[step]
@@ -188,6 +192,15 @@ def _limits(curve: Expr, before: Floats) -> tuple[float, float]:
     results = curve(np.linspace(low - 2 * (high - low), high + 2 * (high - low), 4096))
     results = results[np.isfinite(results)]
     return float(results.min(initial=np.inf)), float(results.max(initial=-np.inf))
+
+
+def _saturation(step: Layer) -> tuple[float, float] | None:
+    """The range of a function that levels off at both ends, as the sigmoid does."""
+    function = step.curve if isinstance(step, KpuConv) else step.function if isinstance(step, Lookup) else X
+    values = function(np.sinh(np.linspace(-16, 16, 257)))
+    if np.isfinite(values).all() and np.allclose(values[[0, -1]], values[[8, -9]]) and np.ptp(values) > 0:
+        return float(values.min()), float(values.max())
+    return None
 
 
 def _mean_square_slope(curve: Expr, before: Floats, after: Floats) -> Floats:

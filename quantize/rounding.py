@@ -23,7 +23,9 @@ class Inputs:
         columns = halves[0].shape[1]
         size = max(1, ceil_div(columns, max(1, ceil_div(columns, _MOST_BLOCK_COLUMNS))))
         self._blocks = [slice(start, start + size) for start in range(0, columns, size)]
-        self._products: list[list[Floats]] = [[x[:, block] @ x[:, block].mT for x in halves] for block in self._blocks]
+        self._products: list[list[Floats]] = [
+            [x[:, block] @ x[:, block].mT for x in halves] for block in self._blocks
+        ]
         self.count = sum(x.shape[2] for x in halves)
 
     def __iter__(self) -> Iterator[tuple[slice, list[Floats]]]:

@@ -245,3 +245,10 @@ def test_the_integers_do_not_depend_on_the_thread_count_and_progress_ends_at_its
         found.append(result.kpu[layer].weights.tobytes() + result.kpu[layer].norm_add.tobytes())
     assert found[0] == found[1]
     assert reports[-1][0] == reports[-1][1]
+
+
+def test_scores_can_reach_one_though_generated_samples_never_raise_them():
+    x, maps = uploaded()
+    scores = conv(maps, weights(4, 3), bias=-6, curve=SIGMOID)
+    grid = quantized(program_of(x, floats(scores)), generated=True).grids[scores]
+    assert (255 - grid.zero) * grid.scale == pytest.approx(1)
