@@ -12,6 +12,7 @@ from kpuc.allocator.pieces import Piece, cut_pieces
 from kpuc.allocator.problem import Plan, Problem, Span, Tie, Usage
 from kpuc.toolchain.chip import ceil_div
 
+_MOST_BOXES = 256
 _Lifetime = tuple[Span, int, int]
 
 
@@ -31,7 +32,9 @@ def allocate(problem: Problem, *, reorder: bool = True) -> Plan:
 
     bases: defaultdict[int, int] = defaultdict(int)
     usage = []
-    for (_, granule, _), by_anchor in zip(problem.memories, boxes, strict=True):
+    for (_, granule, capacity), by_anchor in zip(problem.memories, boxes, strict=True):
+        if capacity is None:
+            by_anchor.update({anchor: _coarsened(each) for anchor, each in by_anchor.items()})
         floors = [min(box.low for box in each) for each in by_anchor.values()]
         shapes = list(map(_disjoint, by_anchor.values(), floors))
         top = 0
@@ -90,6 +93,13 @@ def _anchors(problem: Problem, ties: Sequence[Tie]) -> list[tuple[int, int]]:
                 found[tensor] = anchor, offset
                 waiting += [(other, offset + distance) for other, distance in links[tensor]]
     return [found[tensor] for tensor in everything]
+
+
+def _coarsened(boxes: list[Box]) -> list[Box]:
+    """Each box meets every tensor in its time, so the concat of a recurrence would take quadratic work."""
+    ordered, count = sorted(boxes), ceil_div(len(boxes), _MOST_BOXES)
+    runs = (zip(*ordered[start : start + count], strict=True) for start in range(0, len(boxes), count))
+    return [Box(min(lows), max(highs), min(firsts), max(lasts)) for lows, highs, firsts, lasts in runs]
 
 
 def _disjoint(boxes: Sequence[Box], floor: int) -> list[Box]:

@@ -2,14 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from hashlib import blake2b
 
 from kpuc.allocator.allocate import allocate
 from kpuc.allocator.problem import Memory, Plan, Problem, Step
+from kpuc.emitters.emit.file_size import most_file_bytes
 from kpuc.emitters.emit.storage import KPU, MAIN, WORD_BYTES, Job, Storage
-from kpuc.emitters.kmodel.kpu import TABLE_ALIGNMENT
 from kpuc.toolchain.chip import KPU_LINES, LINE_BYTES, V3_CPU_RUN, round_up
-from kpuc.toolchain.cpu.costs import FLOAT_BYTES, LAYER_BYTES, RANGE_BYTES, cpu_step_bytes, step_work
+from kpuc.toolchain.cpu.costs import FLOAT_BYTES, step_work
 from kpuc.toolchain.cpu.steps import Clamp, Dense
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import Constant
@@ -18,7 +17,6 @@ from kpuc.toolchain.program.kpu_steps import KpuLayer, Upload
 from kpuc.toolchain.program.program import Inexpressible, Program
 
 _MEMORIES = Memory("working memory", WORD_BYTES), Memory("KPU RAM", capacity=KPU_LINES)
-_HEADER_BYTES = 256
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -32,7 +30,7 @@ class MemoryMap:
     temporary_bytes: int
     """The most that the target's firmware takes from the heap during a run."""
     file_bytes: int
-    """An estimate."""
+    """At most: the file is smaller where neighbouring channels turn out to share a grid."""
 
     jobs: tuple[Job, ...]
     tensor_addresses: tuple[int, ...]
@@ -78,7 +76,7 @@ def plan_memory(program: Program) -> MemoryMap:
         kpu_lines=kpu.size,
         kpu_bound_lines=kpu.bound,
         temporary_bytes=_temporary_bytes(program, jobs),
-        file_bytes=_file_bytes(program, jobs),
+        file_bytes=most_file_bytes(program, jobs),
         jobs=tuple(jobs),
         tensor_addresses=addresses,
         addresses={step: addresses[place.anchor] + place.offset for step, place in storage.places.items()},
@@ -195,26 +193,3 @@ def _temporary_bytes(program: Program, jobs: Sequence[Job]) -> int:
             x.size for x in program.inputs if isinstance(x, CodedInput) and x.shape[3] % LINE_BYTES == 0
         ]
     return max(sizes)
-
-
-def _file_bytes(program: Program, jobs: Sequence[Job]) -> int:
-    target = program.target
-    total = _HEADER_BYTES
-    pooled = [x.value for x in program.layers if isinstance(x, Constant)]
-    for job in jobs:
-        step = job.step
-        if isinstance(step, KpuLayer):
-            weights = step.shape[0] * (1 if step.depthwise else step.x.shape[0]) * step.kernel**2
-            tables = weights * target.weight_bytes + WORD_BYTES * step.shape[0]
-            # The descriptor, the activation table and their padding take about two more alignments.
-            total += round_up(tables, TABLE_ALIGNMENT.weights) + 2 * TABLE_ALIGNMENT.activation
-        elif job.copied or isinstance(step, Upload):
-            total += LAYER_BYTES[target.version] + RANGE_BYTES[target.version] * len(job.copied)
-        else:
-            total += cpu_step_bytes(step, target, coded=step in program.coded)
-            if isinstance(step, Dense) and target.version == 4:
-                total -= FLOAT_BYTES * step.weights.size
-                pooled.append(step.weights)
-    # v4 stores equal constants once.
-    sizes = {blake2b(values.tobytes()).digest(): values.size for values in pooled}
-    return total + FLOAT_BYTES * sum(sizes.values())

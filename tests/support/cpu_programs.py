@@ -32,7 +32,10 @@ def v3_operands(*shapes):
 def emitted(program, grids=None):
     """Every tensor of codes holds the whole numbers from -100, unless `grids` says otherwise."""
     grids = dict.fromkeys(program.layers, WHOLE_NUMBERS) | (grids or {})
-    return emit(QuantizedProgram(program=program, grids=grids), plan_memory(program))
+    memory = plan_memory(program)
+    result = emit(QuantizedProgram(program=program, grids=grids), memory)
+    assert len(result.data) <= memory.file_bytes
+    return result
 
 
 def run_program(program, inputs, grids=None):

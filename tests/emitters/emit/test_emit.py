@@ -71,7 +71,7 @@ def test_equal_constants_are_stored_once():
     program = program_of([X], [y], V4)
     data = emitted(program).data
     assert len(read_kmodel(data).constants) == 6 * 6 * 4
-    assert plan_memory(program).file_bytes == pytest.approx(len(data), rel=0.25)
+    assert plan_memory(program).file_bytes == pytest.approx(len(data), rel=0.01)
 
 
 @pytest.mark.parametrize(
