@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from kpuc.toolchain.chip import CHANNELS, COLUMNS, ROWS
+from kpuc.toolchain.ir.arrays import Floats
 from kpuc.toolchain.ir.expression import RELU
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import Binary, ChannelAffine, Constant, Conv, Curve, Input, Pool, Reduce
@@ -12,6 +13,7 @@ from kpuc.toolchain.ir.moves import Concat, Reshape, reshape
 from kpuc.toolchain.rewrites.driver import REACH
 from kpuc.toolchain.rewrites.patterns import (
     Affine,
+    along_channels,
     as_affine,
     compact,
     for_each_weight,
@@ -50,6 +52,17 @@ def merge_affines(layer: Layer, uses: Uses) -> Layer | None:
     return Binary(op="add", a=result, b=Constant(value=merged.offset)) if merged.offset.any() else result
 
 
+def normalise_in_floats(layer: Layer, uses: Uses) -> Layer | None:
+    """For the last pass. A ChannelAffine may be lowered to the KPU, after the rounding; a product is not."""
+    if not isinstance(layer, ChannelAffine) or not layer.scale.all():
+        return None
+    if not _evens_out(layer.scale, layer.offset) or not _arrives_as_floats(layer.x):
+        return None
+    scale, shift = (along_channels(v, layer.shape) for v in (layer.scale, layer.offset / layer.scale))
+    centred = Binary(op="add", a=layer.x, b=Constant(value=shift)) if shift.any() else layer.x
+    return Binary(op="mul", a=centred, b=Constant(value=scale))
+
+
 def fold_affine_into_conv(layer: Layer, uses: Uses) -> Layer | None:
     affine = as_affine(layer)
     if affine is None or uses[affine.x] > 1 or (vectors := affine.per_channel()) is None:
@@ -72,7 +85,7 @@ def fold_affine_into_next_conv(layer: Layer, uses: Uses) -> Layer | None:
     if (vectors := affine.per_channel()) is None or (layer.window.is_padded and vectors[1].any()):
         return None
     # Readings in unlike units must be normalised before they are rounded to one 8-bit grid.
-    if any(np.ptp(vector) for vector in vectors) and _arrives_as_floats(affine.x):
+    if _evens_out(*vectors) and _arrives_as_floats(affine.x):
         return None
     scale, offset = (for_each_weight(vector, layer) for vector in vectors)
     bias = layer.bias + (layer.weights * offset).sum((1, 2, 3), dtype=np.float64)
@@ -96,6 +109,11 @@ def fold_halves_into_conv(layer: Layer, uses: Uses) -> Layer | None:
                 joined = Concat(parts=(a, b), axis=1)
                 return with_weights(layer, joined, np.concatenate(halves, axis=1), layer.bias)
     return None
+
+
+def _evens_out(scale: Floats, offset: Floats) -> bool:
+    """Whether, for results of about unit size, the channels would lose two bits on a shared grid."""
+    return bool(abs(scale).max() > 4 * abs(scale).min() or np.ptp(offset) > 8)
 
 
 def _arrives_as_floats(x: Layer) -> bool:

@@ -75,4 +75,4 @@ def simplify(graph: Graph, *, quantized: bool) -> Graph:
         graph = rewrite(graph, [zero_negligible_weights])
     if (sparse := drop_idle_channels(graph)) is not graph:
         graph = rewrite(sparse, rules)
-    return rewrite(graph, [affines.line_to_affine]) if quantized else graph
+    return rewrite(graph, [affines.line_to_affine, affines.normalise_in_floats]) if quantized else graph

@@ -11,7 +11,17 @@ from kpuc.toolchain.importer.formulas import ERF, SOFTPLUS, TANH
 from kpuc.toolchain.importer.load import import_model
 from kpuc.toolchain.inputs import Preprocessing, describe_inputs, with_board_inputs
 from kpuc.toolchain.ir.expression import RELU, SIGMOID, X, apply
-from kpuc.toolchain.ir.layers import Binary, Constant, Conv, Curve, KnownRange, MatMul, Pool, Reduce
+from kpuc.toolchain.ir.layers import (
+    Binary,
+    ChannelAffine,
+    Constant,
+    Conv,
+    Curve,
+    KnownRange,
+    MatMul,
+    Pool,
+    Reduce,
+)
 from kpuc.toolchain.ir.moves import Concat, Gather, Nearest, Pad, Reshape, Slice, Transpose, slice_axis
 from kpuc.toolchain.rewrites.egraph import saturate, search
 from kpuc.toolchain.rewrites.simplify import simplify
@@ -105,9 +115,10 @@ def test_dense_layers_chain_without_reshapes():
 @pytest.mark.parametrize("dims", [(1, 12), (1, 3, 20), (1, 3, 1, 20)])
 def test_readings_are_normalised_before_they_meet_a_conv(dims):
     """Folded into the weights, readings of 0.01 and of 300 would share one 8-bit grid."""
-    normal = make.affine(source(*dims))
+    scale = np.geomspace(100, 1 / 300, dims[1], dtype=np.float32)
+    normal = ChannelAffine(x=source(*dims), scale=scale, offset=make.normal(dims[1]))
     line = Reshape(x=normal, dims=(*dims[:2], 1, normal.size // dims[1]))
-    assert "ChannelAffine" in kinds(simplified(make.conv(line, 8)))
+    assert kinds(simplified(make.conv(line, 8))).startswith("Binary Binary")
 
 
 def test_a_curve_becomes_the_table_of_its_conv_only_for_the_kpu():
