@@ -1,12 +1,9 @@
 """The forms of the layers that only move elements."""
 
-import math
-
 import numpy as np
 
-from kpuc.toolchain.cpu.forms import V4_RANK, Cpu, around, merged, rank_4, viewed
+from kpuc.toolchain.cpu.forms import V4_RANK, Cpu, around, rank_4, viewed
 from kpuc.toolchain.cpu.steps import CORNER_STRIDE, Border, Corners, Dense, Runs, Trim, is_alias, joins_blocks
-from kpuc.toolchain.ir.arrays import Shape
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import Constant
 from kpuc.toolchain.ir.moves import (
@@ -26,7 +23,7 @@ _MOST_RUNS = 32_768
 _MOST_TRACED = 1 << 22
 # Past this many, runs of a few codes cost more than going through floats.
 _MOST_SHORT_RUNS = 1024
-_MOST_V3_LAYERS = 4
+_MOST_PIECES = 16
 
 
 def as_it_is(layer: Layer, cpu: Cpu) -> Layer:
@@ -154,6 +151,24 @@ def gather_as_slice(layer: Gather, cpu: Cpu) -> Layer | None:
     return kept if kept is layer.x else cpu.lower(kept)
 
 
+def gather_in_pieces(layer: Gather, cpu: Cpu) -> Layer | None:
+    """A few slices joined, as in a mirrored border."""
+    indices, pieces = layer.indices.astype(np.int64), list[range]()
+    while len(indices) and len(pieces) < _MOST_PIECES:
+        steps = np.diff(indices)
+        step = int(steps[0]) if len(steps) else 0
+        count = 1 + int(np.append(steps != step, True).argmax()) if step else 1
+        # Where the direction turns, the forward piece takes the turning point, and may then be whole.
+        count -= step < 0 and count < len(indices) and int(steps[count - 1]) == 1
+        pieces.append(range(int(indices[0]), int(indices[count - 1]) + (-1 if step < 0 else 1), step or 1))
+        indices = indices[count:]
+    if len(indices) or len(pieces) == 1:
+        return None
+    slices = {kept: slice_axis(layer.x, layer.axis, kept) for kept in pieces}
+    steps_for = {kept: x if x is layer.x else cpu.lower(x) for kept, x in slices.items()}
+    return join(Concat(parts=tuple(steps_for[kept] for kept in pieces), axis=layer.axis), cpu)
+
+
 def gather_transposed(layer: Gather, cpu: Cpu) -> Layer | None:
     """With the axis in front, each index is one run."""
     outer, length, inner = around(layer.x.shape, layer.axis)
@@ -191,58 +206,6 @@ def gather_as_resize(layer: Gather, cpu: Cpu) -> Layer | None:
     if not np.array_equal(nearest_sources(inner, inner), np.arange(inner)):
         return None
     return Nearest(x=viewed(layer.x, (1, outer, length, inner)), dims=(len(layer.indices), inner))
-
-
-def transpose_in_one(layer: Transpose, cpu: Cpu) -> Layer | None:
-    lengths, order = _merged_transpose(layer)
-    if len(order) <= 1:
-        return layer.x
-    if not cpu.v3:
-        extra = V4_RANK - len(order)
-        order = (*range(extra), *(axis + extra for axis in order))
-        return Transpose(x=viewed(layer.x, rank_4(lengths)), order=order) if extra >= 0 else None
-    if order == (1, 0):
-        lengths, order = (1, *lengths), (0, 2, 1)
-    fits = not cpu.coded and order == (0, 2, 1) and lengths[0] <= _MOST_V3_LAYERS
-    return Transpose(x=viewed(layer.x, lengths), order=order) if fits else None
-
-
-def transpose_by_axis(layer: Transpose, cpu: Cpu) -> Layer | None:
-    """Past rank 4: brings one axis at a time to its place."""
-    lengths, order = _merged_transpose(layer)
-    if cpu.v3 or len(order) <= V4_RANK:
-        return None
-    y, now = layer.x, list(range(len(order)))
-    for place, axis in enumerate(order):
-        found = now.index(axis)
-        groups = now[:place], now[place:found], [axis], now[found + 1 :]
-        blocks = viewed(y, [math.prod(lengths[each] for each in group) for group in groups])
-        y = cpu.lower(Transpose(x=blocks, order=(0, 2, 1, 3)))
-        now.insert(place, now.pop(found))
-    return y
-
-
-def transpose_by_rotation(layer: Transpose, cpu: Cpu) -> Layer | None:
-    """v3 transposes only matrices. That can bring the right axis last, and the rest is then runs."""
-    lengths, order = _merged_transpose(layer)
-    rank = len(order)
-    if not cpu.v3 or rank < 3 or order[-1] == rank - 1:
-        return None
-    cut = order[-1] + 1
-    matrix = viewed(layer.x, (math.prod(lengths[:cut]), math.prod(lengths[cut:])))
-    rotated = viewed(cpu.lower(Transpose(x=matrix, order=(1, 0))), lengths[cut:] + lengths[:cut])
-    return by_runs(Transpose(x=rotated, order=tuple((axis - cut) % rank for axis in order)), cpu)
-
-
-def _merged_transpose(layer: Transpose) -> tuple[Shape, tuple[int, ...]]:
-    """The same move on as few axes as possible."""
-    long_axes = [axis for axis, length in enumerate(layer.x.shape) if length != 1]
-    order = [long_axes.index(axis) for axis in layer.order if axis in long_axes]
-    # Axes that stay neighbours move by the same number of places.
-    moves = [order.index(axis) - axis for axis in range(len(order))]
-    groups = merged(tuple(layer.x.shape[axis] for axis in long_axes), moves)
-    places = [axis + move for axis, move in enumerate(moves) if axis == 0 or move != moves[axis - 1]]
-    return tuple(length for length, _ in groups), tuple(np.argsort(places).tolist())
 
 
 def pad_in_one(layer: Pad, cpu: Cpu) -> Layer | None:

@@ -10,6 +10,7 @@ import numpy as np
 from kpuc.toolchain.cpu import move_forms as moves
 from kpuc.toolchain.cpu import pointwise_forms as pointwise
 from kpuc.toolchain.cpu import sum_forms as sums
+from kpuc.toolchain.cpu import transpose_forms as transposes
 from kpuc.toolchain.cpu.costs import step_work
 from kpuc.toolchain.cpu.forms import Cpu, viewed
 from kpuc.toolchain.cpu.steps import L2Normalize
@@ -43,11 +44,17 @@ FORMS: dict[type[Layer], tuple[Callable[[Any, Cpu], Layer | None], ...]] = {
     Gather: (
         moves.gather_as_slice,
         moves.by_runs,
+        moves.gather_in_pieces,
         moves.gather_as_concat,
         moves.gather_as_resize,
         moves.gather_transposed,
     ),
-    Transpose: (moves.transpose_in_one, moves.by_runs, moves.transpose_by_axis, moves.transpose_by_rotation),
+    Transpose: (
+        transposes.transpose_in_one,
+        moves.by_runs,
+        transposes.transpose_by_axis,
+        transposes.transpose_by_rotation,
+    ),
     Pad: (moves.pad_by_borders, moves.pad_in_one),
     Nearest: (moves.as_it_is, moves.nearest_by_rows, moves.by_runs),
     Conv: (sums.conv_as_dense, sums.v4_node),
@@ -80,8 +87,11 @@ def lower_on_cpu(layer: Layer, target: Target, *, coded: bool) -> Layer:
         return result
     new: dict[Layer, Layer] = {}
     for step in upstream([result], existing):
+        operands = [new.get(x, x) for x in step.inputs]
+        if isinstance(step, Reshape) and step.x in new and isinstance(operands[0], Reshape):
+            operands = [operands[0].x]
         new[step] = replace(
-            step.with_inputs([new.get(x, x) for x in step.inputs]),
+            step.with_inputs(operands),
             origin=step.origin or layer.origin,
             tensor=layer.tensor if step is result else "",
         )

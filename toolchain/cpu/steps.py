@@ -135,12 +135,18 @@ def joins_blocks(step: Concat) -> bool:
     return math.prod(step.shape[: step.axis]) == 1
 
 
+def behind_reshapes(step: Layer) -> list[Layer]:
+    """Any reshapes before a step, and then what they reshape."""
+    chain = [step.inputs[0]]
+    while isinstance(chain[-1], Reshape):
+        chain.append(chain[-1].inputs[0])
+    return chain
+
+
 def clamped_chain(step: Clamp) -> list[Layer]:
-    """The reshapes before a clamp and then the node that could do it; empty where none could."""
-    chain = [step.x]
-    while isinstance(last := chain[-1], Reshape):
-        chain.append(last.x)
-    return chain if isinstance(last, Conv | Dense | MatMul | Binary | Pool) else []
+    """The steps from a clamp back to the node that could do it; empty where none could."""
+    chain = behind_reshapes(step)
+    return chain if isinstance(chain[-1], Conv | Dense | MatMul | Binary | Pool) else []
 
 
 def fill_length(step: Border) -> int:

@@ -9,7 +9,7 @@ from kpuc.toolchain.cpu.steps import Dense
 from kpuc.toolchain.ir.expression import RELU, X, apply
 from kpuc.toolchain.ir.graph import upstream
 from kpuc.toolchain.ir.layers import Binary, Constant, Conv, Curve, Input, MatMul, Reduce, Softmax
-from kpuc.toolchain.ir.moves import Concat, Nearest, Pad, Reshape, Slice, Transpose, slice_axis
+from kpuc.toolchain.ir.moves import Concat, Gather, Nearest, Pad, Reshape, Slice, Transpose, slice_axis
 from kpuc.toolchain.ir.windows import Window
 from kpuc.toolchain.program.program import Inexpressible
 from kpuc.toolchain.target import Target
@@ -52,6 +52,12 @@ POINTWISE = Conv(x=tensor(1, 8, 1, 1), weights=np.ones((3, 8, 1, 1)), bias=np.ze
         (Transpose(x=tensor(1, 2, 8, 14, 14), order=(0, 2, 1, 3, 4)), V4, False, ["Runs"]),
         (Pad(x=MAPS, pads=((0, 0), (0, 0), (0, 1), (0, 0))), V4, True, ["Border"]),
         (Nearest(x=MAPS, dims=(28, 28)), V4, True, ["Nearest", "Concat"]),
+        (
+            Gather(x=tensor(64, 64, 30), axis=2, indices=np.pad(np.arange(30), 2, "reflect")),
+            V4,
+            False,
+            ["Slice", "Slice", "Concat"],
+        ),
         (Softmax(x=MAPS, axis=1), V4, False, ["Transpose", "Softmax", "Transpose"]),
         (Curve(x=MAPS, function=X * 2), V4, False, ["Dense"]),
     ],
