@@ -31,6 +31,8 @@ _BATCH_MEMORY_BYTES = 1 << 25
 _MOST_SAMPLES = 64
 # Several batches for each thread in one call, so that none waits long for the last.
 _BATCHES_PER_THREAD = 4
+# A concat of more parts than this is a gather, and runs as one.
+_MANY_PARTS = 32
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,11 @@ class Interpreter:
         self._kpu_kernels = {
             index: prepare(layer.kpu) for index, layer in enumerate(job.layers) if isinstance(layer, KpuConv)
         }
+        self._gathers = {
+            index: _gathered_addresses(used.reads)
+            for index, (_, used) in enumerate(self._steps)
+            if len(used.reads) > _MANY_PARTS and all(map(_is_one_run, used.reads))
+        }
         self._probes_after: dict[int, list[int]] = defaultdict(list)
         for index, probe in enumerate(job.probes):
             self._probes_after[probe.layers_run].append(index)
@@ -59,7 +66,7 @@ class Interpreter:
 
         regions = [region for _, used in self._steps for region in (*used.reads, *used.writes)]
         regions += [*job.inputs, *(probe.region for probe in job.probes)]
-        self._spans = {memory: _span(regions, memory) for memory in (Memory.MAIN, Memory.KPU)}
+        self._spans = {memory: used_span(regions, memory) for memory in (Memory.MAIN, Memory.KPU)}
         largest = max((region.count for region in regions if region.memory != Memory.CONSTANTS), default=0)
         memory_bytes = sum(map(len, self._spans.values()))
         fitting = min(_BATCH_ELEMENTS // max(largest, 1), _BATCH_MEMORY_BYTES // max(memory_bytes, 1))
@@ -121,6 +128,9 @@ class Interpreter:
                     started = time.perf_counter()
                     if isinstance(layer, KpuConv):
                         self._run_kpu_layer(index, used, worker)
+                    elif index in self._gathers:
+                        gathered = machine.gather(Memory.MAIN, self._gathers[index])
+                        machine.write(used.writes[0], gathered.view(used.writes[0].dtype))
                     elif used.writes[0].count:
                         self._run_cpu_layer(layer, used, machine)
                     worker.seconds[index] += time.perf_counter() - started
@@ -155,11 +165,20 @@ class Interpreter:
         machine.write(out, result)
 
 
-def _span(regions: Sequence[Region], memory: Memory) -> range:
+def used_span(regions: Sequence[Region], memory: Memory) -> range:
     """The bytes of one memory that are in use, out to whole lines so that floats stay aligned."""
     inside = [region for region in regions if region.memory == memory]
     start = min((region.start for region in inside), default=0) // LINE_BYTES * LINE_BYTES
     return range(start, round_up(max((region.touched_stop for region in inside), default=0), LINE_BYTES))
+
+
+def _is_one_run(part: Region) -> bool:
+    return part.memory == Memory.MAIN and part.count == part.shape[-1]
+
+
+def _gathered_addresses(parts: Sequence[Region]) -> Array:
+    starts, sizes = np.array([(part.start, part.size_bytes) for part in parts]).T
+    return np.repeat(starts + sizes - sizes.cumsum(), sizes) + np.arange(sizes.sum())
 
 
 @cache

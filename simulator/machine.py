@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from kpuc.emitters.kmodel.fields import Codes
+from kpuc.emitters.kmodel.fields import Codes, Int64s
 from kpuc.emitters.kmodel.ranges import Memory
 from kpuc.emitters.kmodel.regions import Region
 from kpuc.simulator.backend import Array
@@ -41,6 +41,10 @@ class Machine:
         slots = self._slots(region)
         *leading, groups, per_line, height, width = slots.shape
         return slots.reshape(*leading, groups * per_line, height, width)[..., : region.shape[-3], :, :]
+
+    def gather(self, memory: Memory, addresses: Int64s) -> Codes:
+        """Samples × the bytes at these addresses."""
+        return self._buffers[memory][: self._samples].take(addresses - self._starts[memory], axis=1)
 
     def write(self, region: Region, values: Array) -> None:
         """Leaves slack alone."""

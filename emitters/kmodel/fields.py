@@ -26,6 +26,7 @@ from construct import (
 from numpy.typing import NDArray
 
 T = TypeVar("T")
+E = TypeVar("E", bound=IntEnum)
 
 U8 = Annotated[int, Int8ul]
 U32 = Annotated[int, Int32ul]
@@ -70,14 +71,15 @@ def row(*kinds: Any) -> Any:
     return as_tuple(Sequence(*kinds))
 
 
-def choice(enum: type[IntEnum]) -> Any:
-    def decode(value: int, _: object) -> IntEnum:
-        try:
-            return enum(value)
-        except ValueError:
-            raise FieldError(f"{value} is not a known {enum.__name__}") from None
+def member(enum: type[E], value: int) -> E:
+    try:
+        return enum(value)
+    except ValueError:
+        raise FieldError(f"{value} is not a known {enum.__name__}") from None
 
-    return ExprAdapter(Int32ul, decode, lambda member, _: int(enum(member)))
+
+def choice(enum: type[IntEnum]) -> Any:
+    return ExprAdapter(Int32ul, lambda value, _: member(enum, value), lambda value, _: member(enum, value))
 
 
 def view(file: bytes, offset: int, dtype: str, shape: tuple[int, ...]) -> NDArray[Any]:
@@ -116,6 +118,15 @@ class Table(Construct):  # type: ignore[misc]
     def _build(self, values: NDArray[Any], stream: IO[bytes], context: Any, path: str) -> NDArray[Any]:
         stream.write(table_bytes(values, self.dtype, self.shape(context)))
         return values
+
+
+def counted_rows(width: int, decode: Callable[..., Any], encode: Callable[[Any], tuple[int, ...]]) -> Any:
+    """A count, then that many rows of u32, as a tuple. Many times as fast as construct's PrefixedArray."""
+    return ExprAdapter(
+        Struct("count" / Int32ul, "rows" / Table("<u4", lambda this: (this.count, width))),
+        lambda parsed, _: tuple(decode(*values) for values in parsed.rows.tolist()),
+        lambda items, _: {"count": len(items), "rows": [encode(item) for item in items]},
+    )
 
 
 @dataclasses.dataclass(frozen=True)

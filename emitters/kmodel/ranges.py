@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from kpuc.emitters.kmodel.fields import U32, choice
+from kpuc.emitters.kmodel.fields import U32, choice, counted_rows, member
 
 
 class Memory(IntEnum):
@@ -21,7 +21,10 @@ class DataType(IntEnum):
 
     @property
     def numpy(self) -> np.dtype[Any]:
-        return np.dtype(np.uint8 if self else np.float32)
+        return _NUMPY_TYPES[self]
+
+
+_NUMPY_TYPES = (np.dtype(np.float32), np.dtype(np.uint8))
 
 
 @dataclass(frozen=True)
@@ -39,3 +42,11 @@ class Range:
 
 
 NO_RANGE = Range(Memory.CONSTANTS, DataType.FLOAT32, 0, 0)
+
+RANGES = counted_rows(
+    4,
+    lambda memory, datatype, start, size: Range(
+        member(Memory, memory), member(DataType, datatype), start, size
+    ),
+    lambda place: (place.memory, place.datatype, place.start, place.size),
+)

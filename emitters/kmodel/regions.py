@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from typing import Any, assert_never
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -61,9 +62,15 @@ class Access:
     """The result. A KPU layer that downloads has a second entry, the copy in working memory."""
 
 
+# Layers are immutable, and a concat may have thousands of parts.
+_KNOWN: WeakKeyDictionary[Layer, Access] = WeakKeyDictionary()
+
+
 def access(layer: Layer) -> Access:
     """Shapes are flat where the layer stores only a count. Impossible shapes raise FieldError."""
-    return _v3_access(layer) if isinstance(layer, v3.Body) else _v4_access(layer)
+    if (known := _KNOWN.get(layer)) is None:
+        known = _KNOWN[layer] = _v3_access(layer) if isinstance(layer, v3.Body) else _v4_access(layer)
+    return known
 
 
 def input_regions(model: Kmodel) -> tuple[Region, ...]:

@@ -6,9 +6,7 @@
 from enum import IntEnum
 from typing import Annotated, ClassVar
 
-from construct import Int32ul, PrefixedArray
-
-from kpuc.emitters.kmodel.fields import F32, I32, U32, Codes, Floats, Table, as_tuple, choice, record, row
+from kpuc.emitters.kmodel.fields import F32, I32, U32, Codes, Floats, Table, choice, counted_rows, record
 from kpuc.emitters.kmodel.kpu import KpuLayer
 
 MAIN_MEM_OUT = 1
@@ -135,7 +133,7 @@ class Softmax(_OneInput):
 @record
 class _Concat(Body):
     out: U32
-    parts: Annotated[tuple[tuple[int, int], ...], as_tuple(PrefixedArray(Int32ul, row(Int32ul, Int32ul)))]
+    parts: Annotated[tuple[tuple[int, int], ...], counted_rows(2, lambda *pair: pair, tuple)]
     """The start and size of each source, in bytes."""
 
 

@@ -4,7 +4,7 @@ from enum import IntEnum
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
-from construct import Array, Bytes, Float32l, Int32sl, Int32ul, PrefixedArray
+from construct import Array, Bytes, Float32l, Int32sl
 
 from kpuc.emitters.kmodel.fields import (
     F32,
@@ -23,7 +23,7 @@ from kpuc.emitters.kmodel.fields import (
     row,
 )
 from kpuc.emitters.kmodel.kpu import KpuLayer
-from kpuc.emitters.kmodel.ranges import NO_RANGE, DataType, Range
+from kpuc.emitters.kmodel.ranges import NO_RANGE, RANGES, DataType, Range
 
 SHAPE = as_tuple(Int32sl[4])
 _PAD = row(Int32sl, Int32sl)
@@ -141,7 +141,7 @@ class Concat(Body):
     inner_size: U32
     """In bytes."""
     outer_size: U32
-    sources: Annotated[tuple[Range, ...], as_tuple(PrefixedArray(Int32ul, layout(Range)))]
+    sources: Annotated[tuple[Range, ...], RANGES]
     dims: Annotated[tuple[int, ...], as_tuple(Array(lambda this: len(this.sources), Int32sl))]
 
 

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from kpuc.emitters.kmodel.descriptor import Descriptor
 from kpuc.emitters.kmodel.fields import Codes
@@ -24,6 +23,8 @@ KpuKernel = Callable[[Codes, Scratch], Codes]
 
 # Elements that go through a series of passes together: few enough for the cache, enough to hide each call.
 _BLOCK = 1 << 16
+# einsum runs along rows this long in place. Shorter ones it copies to a buffer, at a third of the speed.
+_LONG_ROW = 4097
 _EXACT_IN_FLOAT32 = 1 << 24
 
 
@@ -117,9 +118,14 @@ class _Depthwise:
             rows = scratch.array("floats", padded[block].shape, dtype)
             rows[...] = padded[block]
             strides = (rows.strides[0], pitch * dtype.itemsize, dtype.itemsize, dtype.itemsize)
+            windows = np.ndarray((len(rows), 3, 3, cells), dtype, rows, strides=strides)
             sums = scratch.array("sums", (len(rows), cells), dtype)
-            windows = as_strided(rows, (len(rows), 3, 3, cells), strides)
-            np.einsum("cyx,cyxn->cn", self._weights[block], windows, out=sums)
+            if cells >= _LONG_ROW:
+                np.einsum("cyx,cyxn->nc", self._weights[block], windows, out=sums.T, order="F")
+            else:
+                unfolded = scratch.array("unfolded", (len(rows), 9, cells), dtype)
+                unfolded.reshape(windows.shape)[...] = windows
+                np.matmul(self._weights[block].reshape(-1, 1, 9), unfolded, out=sums[:, None])
             self._finisher.look_up(sums, block, codes[block], scratch)
         return _picked(self._descriptor, codes.reshape(shape)[..., :height, :width])
 

@@ -25,7 +25,7 @@ def compute(layer: v3.Layer, inputs: Sequence[Array], how: Arithmetic) -> Array:
             return sum_in_order(x) / np.float32(layer.kernel_size)
         case v3.QuantizedMaxPool2D() | v3.AveragePool2D():
             op = ReduceOp.MEAN if isinstance(layer, v3.AveragePool2D) else ReduceOp.MAX
-            return pool(x, _window(layer), (layer.out_h, layer.out_w), op, 0)
+            return pool(x, pool_window(layer), (layer.out_h, layer.out_w), op, 0)
         case v3.Quantize():
             return saturate(round_away((x - np.float32(layer.bias)) * (1 / np.float32(layer.scale))))
         case v3.Dequantize():
@@ -61,7 +61,7 @@ def compute(layer: v3.Layer, inputs: Sequence[Array], how: Arithmetic) -> Array:
             assert_never(layer)
 
 
-def _window(layer: v3.QuantizedMaxPool2D | v3.AveragePool2D) -> Window:
+def pool_window(layer: v3.QuantizedMaxPool2D | v3.AveragePool2D) -> Window:
     return Window(
         pad_h=(layer.pad_h, 0),
         pad_w=(layer.pad_w, 0),

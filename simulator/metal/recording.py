@@ -11,7 +11,7 @@ from kpuc.emitters.kmodel.model import KmodelV4, KpuConv, Layer, layer_label
 from kpuc.emitters.kmodel.ranges import Memory
 from kpuc.emitters.kmodel.regions import Access, Region, access
 from kpuc.simulator.backend import Job
-from kpuc.simulator.interpreter import _span as span_in_use
+from kpuc.simulator.interpreter import used_span as span_in_use
 from kpuc.simulator.metal.layers import kpu, moves
 from kpuc.simulator.metal.layers.products import Arithmetic
 from kpuc.simulator.metal.layers.v3 import record_v3

@@ -7,7 +7,7 @@ from typing import assert_never
 import numpy as np
 
 from kpuc.emitters.kmodel import v3, v4
-from kpuc.simulator.kernels.v3_cpu import _window
+from kpuc.simulator.kernels.v3_cpu import pool_window
 from kpuc.simulator.metal.layers import folds, kpu, moves, pointwise, products
 from kpuc.simulator.metal.plan import Plan, Tensor
 
@@ -27,9 +27,9 @@ def record_v3(
         case v3.GlobalAveragePool2D():
             folds.reduce(plan, source, _shaped(out, layer.channels, 1), v4.ReduceOp.MEAN)
         case v3.QuantizedMaxPool2D():
-            folds.pool(plan, source, out, v4.ReduceOp.MAX, _window(layer))
+            folds.pool(plan, source, out, v4.ReduceOp.MAX, pool_window(layer))
         case v3.AveragePool2D():
-            folds.pool(plan, source, out, v4.ReduceOp.MEAN, _window(layer))
+            folds.pool(plan, source, out, v4.ReduceOp.MEAN, pool_window(layer))
         case v3.Quantize():
             pointwise.quantize(plan, source, out, layer)
         case v3.Dequantize():
