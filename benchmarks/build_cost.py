@@ -1,4 +1,4 @@
-"""CPU time and peak memory of a build, beside nncase's CPU time on the same 100 samples. Needs Unix.
+"""CPU time and peak memory of a build, beside nncase's CPU time. Needs Unix.
 
 python -m benchmarks.build_cost [MODEL...] [--nncase PYTHON] [--pictures N]
 
@@ -33,10 +33,11 @@ def build_cost(path: Path, options: dict[str, Any]) -> tuple[float, float]:
 
 
 def nncase_seconds(model: CorpusModel, python: str, scratch: Path) -> float | None:
-    """With its default settings, which are its fastest. None if it cannot compile the model."""
+    """With its fastest settings, on no more samples than its baseline had. None if it cannot compile."""
     results = scratch / "peers.json"
     command = [python, str(model.folder / "run_peers.py"), str(model.folder), str(results)]
-    options = ["--models", model.name, "--peers", "nncase", "--images", "1"]
+    samples = str(model.baselines["nncase"]["calibration_images"])
+    options = ["--models", model.name, "--peers", "nncase", "--images", "1", "--calibration", samples]
     subprocess.run([*command, *options], check=True, capture_output=True)
     seconds = json.loads(results.read_text(encoding="utf-8"))[model.name]["nncase"].get("compile_cpu_s")
     return None if seconds is None else float(seconds)
