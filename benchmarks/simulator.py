@@ -1,0 +1,104 @@
+"""The simulator's time per sample, beside onnxruntime in float and nncase's simulator, and its memory.
+
+python -m benchmarks.simulator [MODEL...] [--nncase PYTHON] [--memory]
+
+PYTHON is an interpreter that can run the corpus's run_peers.py.
+"""
+
+import argparse
+import json
+import subprocess
+import tempfile
+import time
+import tracemalloc
+from collections.abc import Callable
+from itertools import repeat
+from pathlib import Path
+from statistics import geometric_mean
+
+import numpy as np
+
+import kpuc
+from benchmarks.accuracy import print_row
+from benchmarks.corpus import CorpusModel, corpus_models
+from kpuc.simulator.backend import Array
+from kpuc.simulator.simulate import Simulator
+
+_MODELS = ("mobilenet_v1_075_192", "mobilenet_v2")
+_SAMPLES = 30
+_REPEATS = 5
+
+
+def best_ms(work: Callable[[], object], clock: Callable[[], float] = time.process_time) -> float:
+    times = []
+    for _ in range(_REPEATS):
+        start = clock()
+        work()
+        times.append(clock() - start)
+    return 1000 * min(times)
+
+
+def nncase_ms(model: CorpusModel, python: str) -> float | None:
+    with tempfile.TemporaryDirectory() as scratch:
+        results = Path(scratch, "peers.json")
+        command = [python, str(model.folder / "run_peers.py"), str(model.folder), str(results)]
+        options = ["--models", model.name, "--peers", "nncase", "--calibration", "1", "--images", "5"]
+        subprocess.run([*command, *options], check=True, capture_output=True)
+        row = json.loads(results.read_text(encoding="utf-8"))[model.name]["nncase"]
+    return float(row["simulator_cpu_ms"]) if "simulator_cpu_ms" in row else None
+
+
+def peak_mib(data: bytes, x: Array, samples: int) -> float:
+    """Of numpy's and Python's allocations, while streaming with each batch's outputs dropped."""
+    tracemalloc.start()
+    for _ in Simulator(data, threads=1).stream(repeat([x[:10]], samples // 10)):
+        pass
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / 2**20
+
+
+def measure(model: CorpusModel, nncase: str | None, memory: bool) -> float | None:
+    """Prints the model's row. Returns how many times as fast as nncase's simulator ours is."""
+    data = kpuc.build(model.path, **model.options).data
+    one, two = Simulator(data, threads=1), Simulator(data, threads=2)
+    samples = model.evaluation(_SAMPLES)
+    x = next(iter(samples.batches(_SAMPLES)))[0]
+    x = np.rint(x).clip(0, 255).astype(np.uint8) if model.spec.coded else x
+    feeds = list(model.feeds(samples))
+    float_ms = best_ms(lambda: [model.session.run(None, feed) for feed in feeds]) / len(x)
+    ours_ms = best_ms(lambda: one.run([x])) / len(x)
+    alone_ms = best_ms(lambda: one.run([x[:1]]))
+    gain = best_ms(lambda: one.run([x]), time.perf_counter) / best_ms(lambda: two.run([x]), time.perf_counter)
+    peer_ms = nncase_ms(model, nncase) if nncase else None
+    print_row(
+        [
+            f"`{model.name}`",
+            f"{float_ms:.2f}",
+            f"{ours_ms:.1f} ({ours_ms / float_ms:.1f}×)",
+            f"{alone_ms:.1f} ({alone_ms / float_ms:.1f}×)",
+            "" if peer_ms is None else f"{peer_ms:.0f} ({peer_ms / float_ms:.0f}×)",
+            f"{gain:.2f}×",
+            ", ".join(f"{peak_mib(data, x, count):.1f}" for count in (100, 1000) if memory),
+        ]
+    )
+    return None if peer_ms is None else peer_ms / ours_ms
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", default=_MODELS)
+    parser.add_argument("--nncase", metavar="PYTHON")
+    parser.add_argument("--memory", action="store_true", help="also stream 100 and 1,000 samples")
+    arguments = parser.parse_args()
+    times = ["onnxruntime, ms", "kpuc, ms", "kpuc on one sample, ms", "nncase, ms"]
+    print_row(["Model", *times, "Gain from two threads", "Peak MiB at 100, 1,000 samples"])
+    print_row(["---"] * 7)
+    models = corpus_models()
+    leads = [measure(models[name], arguments.nncase, arguments.memory) for name in arguments.models]
+    if known := [lead for lead in leads if lead]:
+        print(f"\nIn geometric mean, {geometric_mean(known):.1f} times as fast as nncase's simulator.")
+
+
+if __name__ == "__main__":
+    main()
