@@ -11,7 +11,7 @@ from kpuc.emitters.kmodel.model import KmodelV4, KpuConv, Layer, layer_label
 from kpuc.emitters.kmodel.ranges import Memory
 from kpuc.emitters.kmodel.regions import Access, Region, access
 from kpuc.simulator.backend import Job
-from kpuc.simulator.interpreter import used_span as span_in_use
+from kpuc.simulator.interpreter import used_span
 from kpuc.simulator.metal.layers import kpu, moves
 from kpuc.simulator.metal.layers.products import Arithmetic
 from kpuc.simulator.metal.layers.v3 import record_v3
@@ -29,7 +29,7 @@ class Recording:
         accesses = [access(layer) for layer in job.layers]
         regions = [region for used in accesses for region in (*used.reads, *used.writes)]
         regions += [*job.inputs, *(probe.region for probe in job.probes)]
-        spans = {memory: span_in_use(regions, memory) for memory in (Memory.MAIN, Memory.KPU)}
+        spans = {memory: used_span(regions, memory) for memory in (Memory.MAIN, Memory.KPU)}
         constants = job.model.constants if isinstance(job.model, KmodelV4) else b""
         self.plan = Plan(constants, spans, fused=job.variant == "device")
         self.overflow_flags: dict[int, Place] = {}
@@ -79,7 +79,8 @@ class Recording:
             kpu.convolve(self.plan, layer.kpu, reads[0], out, self.overflow_flags[index])
             self._scramble(out.region)
             for download in used.writes[1:]:
-                kpu.download(self.plan, *self._apart_from(download, [out.region]), self.plan.tensor(download))
+                (source,) = self._apart_from(download, [out.region])
+                kpu.download(self.plan, source, self.plan.tensor(download))
         elif isinstance(layer, v3.Body):
             record_v3(self.plan, layer, reads, out, arithmetic)
         else:

@@ -74,7 +74,7 @@ def dequantize_v4(plan: Plan, source: Tensor, out: Tensor, layer: v4.Dequantize)
     scale = _reciprocal(layer.scale)
     if plan.fused:
         with np.errstate(all="ignore"):
-            dequantize(plan, source, out, (scale, np.float32(-layer.zero_point) * np.float32(scale)))
+            dequantize(plan, source, out, (scale, float(np.float32(-layer.zero_point) * np.float32(scale))))
     else:
         dequantize(plan, source, out, (scale, -0.0), offset=-layer.zero_point)
 

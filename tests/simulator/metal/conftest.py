@@ -1,20 +1,12 @@
-import os
-
 import pytest
 
 from kpuc.simulator.metal import backend
 from kpuc.simulator.metal.adapter import open_gpu
-from kpuc.toolchain.errors import HostError
 
 
 @pytest.fixture(autouse=True, scope="session")
-def gpu():
-    try:
-        return open_gpu(allow_int64=True)
-    except HostError as error:
-        if os.environ.get("KPUC_REQUIRE_GPU") == "1":
-            pytest.fail(f"KPUC_REQUIRE_GPU is set. {error}", pytrace=False)
-        pytest.skip(str(error))
+def gpu(gpu):
+    return gpu
 
 
 @pytest.fixture(params=["int64", "pairs"])
