@@ -76,7 +76,7 @@ class Target:
     """Use only patterns that shipped vendor files use."""
     any_download: bool = False
     """Allow v3 downloads that are unlike those of shipped files, where they cannot be reshaped."""
-    us_per_kib: float = 8.0
+    us_per_kib: float = 16.0
     """The device time that is worth one KiB of memory. Raising it trades speed for size."""
 
     @property

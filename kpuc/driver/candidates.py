@@ -18,7 +18,7 @@ from kpuc.toolchain.statistics import Statistics
 from kpuc.toolchain.target import Target
 
 # Prices on memory, as multiples of the usual one, for models that do not fit at that.
-_THRIFT = (1, 16, 1024)
+_THRIFT = (1, 4, 16, 512)
 
 
 @dataclass(frozen=True)

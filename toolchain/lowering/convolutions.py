@@ -9,7 +9,7 @@ from kpuc.toolchain.chip import tensor_lines
 from kpuc.toolchain.ir.arrays import Floats, Ints, Pair
 from kpuc.toolchain.ir.windows import Window
 from kpuc.toolchain.lowering.builder import Builder, Unavailable
-from kpuc.toolchain.lowering.copies import slid
+from kpuc.toolchain.lowering.copies import in_one_tensor, slid
 from kpuc.toolchain.lowering.linear import Linear, dense, depthwise, scaled, summed
 from kpuc.toolchain.lowering.maps import Map
 from kpuc.toolchain.lowering.reframing import compact, pick_pool, ready_to_pick, reframed
@@ -38,6 +38,8 @@ def convolved(b: Builder, x: Map, weights: Floats, bias: Floats, window: Window)
             else _pointwise(b, x, Linear(weights, bias, reads))
         )
     x = compact(b, x)
+    if max(window.span(0), window.span(1)) > 3:
+        x = in_one_tensor(b, x)
     if per_channel:
         return _depthwise_window(b, x, weights, bias, window)
     ways = [lambda: compact(b, _dense_window(b, x, weights, bias, reads, window, halve=False))]

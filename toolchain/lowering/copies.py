@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import accumulate
 
 import numpy as np
 
@@ -61,6 +62,27 @@ def slid(b: Builder, x: Map, offset: Pair, fill: Fill) -> Map:
             for channel in x.tensors[tensor]:
                 new[Plane(tensor, channel)] = Plane(copy, source.position(Plane(tensor, channel)))
     return x.moved(new, x.rows, x.columns)
+
+
+def in_one_tensor(b: Builder, x: Map) -> Map:
+    """A scattered map copied together where it fits, so that each later depthwise layer is needed once."""
+    spans = [span_over(b, tensor, channels) for tensor, channels in x.tensors.items()]
+    slots = sum(span.slots for span in spans)
+    too_large = slots > CHANNELS.most or tensor_lines(slots, *x.extents) > b.piece_lines
+    if len(spans) == 1 or too_large or not b.may_view:
+        return x
+    pieces = [plain_copy(side_by_side(b, [span], x.extents).step, b.origin) for span in spans]
+    starts = [0, *accumulate(span.slots for span in spans)]
+    blocks = (
+        Block(range(p.shape[0]), range(x.rows.extent), start)
+        for p, start in zip(pieces, starts, strict=False)
+    )
+    dims = (starts[-2] + pieces[-1].shape[0], *x.extents)
+    stack = Stack(parts=tuple(pieces), blocks=tuple(blocks), dims=dims, origin=b.origin)
+    bases = {span.tensor: start - span.channels.start for span, start in zip(spans, starts, strict=False)}
+    return x.moved(
+        {plane: Plane(stack, bases[plane.tensor] + plane.channel) for plane in x.planes}, x.rows, x.columns
+    )
 
 
 def pooled(

@@ -12,10 +12,10 @@ from kpuc.toolchain.lowering.builder import Builder
 from kpuc.toolchain.lowering.copies import depthwise_batches
 from kpuc.toolchain.lowering.frames import narrowest
 from kpuc.toolchain.lowering.maps import Map, Plane, planes_of
-from kpuc.toolchain.lowering.sources import joined_source, source_batches
+from kpuc.toolchain.lowering.sources import joined_source, source_batches, without_gaps
 from kpuc.toolchain.lowering.uploads import piece_channels
-from kpuc.toolchain.lowering.views import Source, block_size, side_by_side
-from kpuc.toolchain.program.kpu_steps import UNUSED, KpuConv, Region
+from kpuc.toolchain.lowering.views import block_size, side_by_side
+from kpuc.toolchain.program.kpu_steps import UNUSED, KpuConv, KpuStep, Region
 
 
 @dataclass(frozen=True)
@@ -129,21 +129,24 @@ class _Site:
         partial_sums: list[Plane] = []
         batches = list(source_batches(self.b, [self.x.planes[channel] for channel in needed]))
         for spans in batches:
-            source = joined_source(self.b, spans, self.x.extents, outputs, self.row_offset)
+            joined = joined_source(self.b, spans, self.x.extents, outputs, self.row_offset)
             positions = np.full(len(self.x.planes), UNUSED)
             for channel in needed:
-                if (plane := self.x.planes[channel]).tensor in source.bases:
-                    positions[channel] = source.position(plane)
-            weights = _matrix(linear.weights, positions[linear.reads], source.channels)
+                if (plane := self.x.planes[channel]).tensor in joined.bases:
+                    positions[channel] = joined.position(plane)
+            source, positions = without_gaps(
+                self.b, joined.step, positions, outputs, linear.weights.shape[-1]
+            )
+            weights = _matrix(linear.weights, positions[linear.reads], source.shape[0])
             partial_sums += self._layers(source, weights, linear.bias * (len(batches) == 1))
         if len(batches) == 1:
             return partial_sums
         ones = np.ones((outputs, len(batches)), np.float32)
         return summed(self.b, replace(self.result, planes=tuple(partial_sums)), ones, linear.bias).planes
 
-    def _layers(self, source: Source, weights: Floats, bias: Floats) -> list[Plane]:
+    def _layers(self, source: KpuStep, weights: Floats, bias: Floats) -> list[Plane]:
         per_load = channels_per_load(
-            in_channels=source.channels, kernel=weights.shape[-1], weight_bytes=self.b.target.weight_bytes
+            in_channels=source.shape[0], kernel=weights.shape[-1], weight_bytes=self.b.target.weight_bytes
         )
         most = min(CHANNELS.most, WEIGHT_LOADS.most * per_load)
         size = piece_channels(self.b, len(bias), *self.result.extents, most)
@@ -151,7 +154,7 @@ class _Site:
         for start in range(0, len(bias), size):
             kept = slice(start, start + size)
             layer = KpuConv(
-                x=source.step,
+                x=source,
                 depthwise=False,
                 pool=self.pool,
                 weights=weights[kept],

@@ -6,6 +6,8 @@ from functools import partial
 
 from kpuc.toolchain import latency
 from kpuc.toolchain.chip import CHANNELS, KPU_LINES
+from kpuc.toolchain.cpu.chunks import in_chunks
+from kpuc.toolchain.cpu.l2 import with_l2_layers
 from kpuc.toolchain.ir.graph import Graph
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import (
@@ -75,8 +77,10 @@ def lower(
         graph = in_stripes(graph, splitting.stripe_lines)
     if target.version == 3 and len(graph.inputs) != 1:
         raise Inexpressible(_named(graph.inputs[-1]), 3, "it takes only one input")
+    if target.version == 3:
+        graph = with_l2_layers(graph)
     lowering = _Lowering(graph, statistics, Builder(target, splitting.piece_lines))
-    return with_consistent_views(with_input_layer(lowering.program(coded_inputs)))
+    return in_chunks(with_consistent_views(with_input_layer(lowering.program(coded_inputs))))
 
 
 class _Lowering:
@@ -99,7 +103,7 @@ class _Lowering:
             self._keep(layer, self._lowered(layer, [self.values[x] for x in layer.inputs]))
         return Program(
             inputs=inputs,
-            outputs=tuple(self.values[x].as_floats(self.b) for x in self.graph.outputs),
+            outputs=tuple(self.values[x].as_floats(self.b, is_output=True) for x in self.graph.outputs),
             output_names=self.graph.output_names,
             target=self.b.target,
             cpu_reasons=self.reasons,

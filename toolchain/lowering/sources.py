@@ -3,8 +3,10 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from kpuc.toolchain.chip import CHANNELS
-from kpuc.toolchain.ir.arrays import Pair
+from kpuc.toolchain.ir.arrays import Ints, Pair
 from kpuc.toolchain.ir.moves import as_slice
 from kpuc.toolchain.lowering.builder import Builder
 from kpuc.toolchain.lowering.copies import plain_copy
@@ -13,7 +15,7 @@ from kpuc.toolchain.lowering.downloads import download
 from kpuc.toolchain.lowering.frames import Axis
 from kpuc.toolchain.lowering.maps import Map, Plane, channels_by_tensor
 from kpuc.toolchain.lowering.views import Source, Span, side_by_side, span_over
-from kpuc.toolchain.program.kpu_steps import KpuConv, KpuLayer, KpuStep, Stack, Upload, View
+from kpuc.toolchain.program.kpu_steps import UNUSED, KpuConv, KpuCopy, KpuLayer, KpuStep, Stack, Upload, View
 
 
 def source_batches(b: Builder, planes: Sequence[Plane]) -> Iterator[list[Span]]:
@@ -58,6 +60,22 @@ def joined_source(b: Builder, spans: Sequence[Span], extents: Pair, outputs: int
         for old, new, shift in zip(spans, placed, shifts, strict=True)
     }
     return Source(source.step, bases)
+
+
+def without_gaps(
+    b: Builder, source: KpuStep, positions: Ints, outputs: int, kernel: int
+) -> tuple[KpuStep, Ints]:
+    """Packs the channels at `positions` first, where that costs less than the zero weights for the rest."""
+    channels, height, width = source.shape
+    picks = np.unique(positions[positions != UNUSED])
+    packing = layer_cost(b.target, (channels, height, width), len(picks), 1)
+    packed, gapped = (
+        layer_cost(b.target, (n, height, width), outputs, kernel) for n in (len(picks), channels)
+    )
+    if packing + packed >= gapped:
+        return source, positions
+    copy = b.shared(KpuCopy(x=source, depthwise=False, picks=picks, origin=b.origin))
+    return copy, np.where(positions == UNUSED, UNUSED, np.searchsorted(picks, positions))
 
 
 def _copying_pays(b: Builder, span: Span, extra: int, extents: Pair, outputs: int) -> bool:

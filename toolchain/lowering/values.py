@@ -15,8 +15,9 @@ from kpuc.toolchain.lowering.reframing import compact_on_kpu
 from kpuc.toolchain.lowering.uploads import upload
 from kpuc.toolchain.program.crossings import Dequantize, Quantize
 
-# v4 needs a node for each grid, which short runs do not repay.
-_LEAST_QUANTIZE_RUN = 16
+# v4 needs a node for each grid. Many short runs do not repay that, except at an output.
+_LEAST_RUN = 16
+_FEW_RUNS = 64
 
 
 @dataclass
@@ -51,12 +52,14 @@ class Value:
     def as_codes(self, b: Builder) -> Layer:
         return reshape(self._codes(b), self.shape)
 
-    def as_floats(self, b: Builder) -> Layer:
+    def as_floats(self, b: Builder, *, is_output: bool = False) -> Layer:
         if not self.coded and isinstance(self.home, Layer):
             return reshape(self.home, self.shape)
         if self._forms.floats is None:
             codes = self._codes(b)
-            self._forms.floats = Dequantize(x=codes, runs=_channels(codes), origin=_origin(b, codes))
+            runs = _channels(codes)
+            by_channel = is_output or b.target.version == 3 or runs <= _FEW_RUNS or _has_long_runs(codes)
+            self._forms.floats = Dequantize(x=codes, runs=runs if by_channel else 1, origin=_origin(b, codes))
         return reshape(self._forms.floats, self.shape)
 
     def as_map(self, b: Builder, shape: Shape | None = None) -> Map:
@@ -80,9 +83,9 @@ class Value:
         if isinstance(home, Layer):
             if self.coded:
                 return home
-            runs = _channels(floats := reshape(home, self.shape))
-            by_channel = b.target.version == 4 and floats.size >= runs * _LEAST_QUANTIZE_RUN
-            return Quantize(x=floats, runs=runs if by_channel else 1, origin=_origin(b, home))
+            floats = reshape(home, self.shape)
+            runs = _channels(floats) if b.target.version == 4 and _has_long_runs(floats) else 1
+            return Quantize(x=floats, runs=runs, origin=_origin(b, home))
         ways = [lambda: download(b, home)]
         if not home.is_compact:
             ways.append(lambda: download(b, compact_on_kpu(b, home)))
@@ -98,6 +101,10 @@ def map_shape(shape: Shape) -> Shape:
 
 def _channels(x: Layer) -> int:
     return x.shape[1] if len(x.shape) > 1 and x.shape[0] == 1 else 1
+
+
+def _has_long_runs(x: Layer) -> bool:
+    return x.size >= _channels(x) * _LEAST_RUN
 
 
 def _origin(b: Builder, source: Layer) -> tuple[str, ...]:
