@@ -22,8 +22,8 @@ def run(*command: str | Path) -> None:
 
 
 def install(extras: str) -> None:
-    """Does nothing if these extras were installed from this pyproject.toml."""
-    project = hashlib.sha256((ROOT / "pyproject.toml").read_bytes()).hexdigest()[:16]
+    """Does nothing if these extras were installed from this pyproject.toml, at this place."""
+    project = hashlib.sha256(bytes(ROOT) + (ROOT / "pyproject.toml").read_bytes()).hexdigest()[:16]
     stamp = ENVIRONMENT / f"installed-{project}-{extras}"
     if stamp.exists():
         return

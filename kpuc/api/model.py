@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from io import StringIO
 from itertools import islice
@@ -90,13 +90,14 @@ class Model:
         return list(self._record.warnings) if self._record else self._inspection.warnings
 
     def save(self, path: PathLike) -> None:
-        """Writes the kmodel and its sidecar, both or neither."""
+        """Writes the kmodel and its sidecar, both or neither. The model takes the file's name."""
         file = Path(path)
         contents: dict[Path, bytes | str] = {file: self.data}
         # A device such as /dev/null can have nothing beside it.
         if self.sidecar and (file.is_file() or not file.exists()):
             contents[sidecar_path(file)] = self.sidecar.to_json()
         write_files(contents)
+        self.name = file.name
 
     def run(
         self,
@@ -219,7 +220,7 @@ class Model:
     def __rich__(self) -> RenderableType:
         from kpuc.api.summary import render_summary
 
-        return render_summary(self._inspection, self.sidecar, self._record)
+        return render_summary(replace(self._inspection, name=self.name), self.sidecar, self._record)
 
     def _repr_html_(self) -> str:
         from kpuc.reports.markup import tag

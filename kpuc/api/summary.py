@@ -77,7 +77,8 @@ def _rows(
     if record and record.accuracy and record.accuracy.outputs:
         worst = " at the worst output" * (len(record.accuracy.outputs) > 1)
         kind = "generated" if record.generated else "calibration"
-        samples = f"{record.accuracy.samples} of the {record.calibration_samples} {kind} samples"
+        part = f"{record.accuracy.samples} of " * (record.accuracy.samples < record.calibration_samples)
+        samples = f"{part}the {record.calibration_samples} {kind} sample(s)"
         yield "Accuracy", f"SQNR {record.accuracy.sqnr_db:.1f} dB{worst}, on {samples}"
     if inspection.unprecedented:
         yield "No precedent", f"{'; '.join(inspection.unprecedented)}."

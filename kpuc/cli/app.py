@@ -1,9 +1,9 @@
-"""The `kpuc` command. Each subcommand imports what it needs when it runs, so that --help is quick."""
+"""The `kpuc` command. Each subcommand imports what it needs when it runs, so that it starts quickly."""
 
+import gc
 import sys
-from typing import Annotated
 
-import typer
+import click
 
 from kpuc.cli.build import build
 from kpuc.cli.inspect import inspect
@@ -11,30 +11,16 @@ from kpuc.cli.package import package
 from kpuc.cli.run import run
 from kpuc.cli.validate import validate
 
-app = typer.Typer(
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
+# Importing makes many objects and no garbage. Collecting at the usual rate takes a fifth of `inspect`.
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000
+
+
+@click.group(
+    commands=[build, inspect, run, validate, package],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110, "show_default": True},
 )
-for command in (build, inspect, run, validate, package):
-    app.command()(command)
-
-
-def _print_version(asked: bool) -> None:
-    if asked:
-        from importlib.metadata import version
-
-        print(f"kpuc {version('kpuc')}")
-        raise typer.Exit
-
-
-@app.callback()
-def kpuc(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
-    ] = False,
-) -> None:
+@click.version_option(package_name="kpuc", message="kpuc %(version)s")
+def app() -> None:
     """Compile ONNX models for the Kendryte K210's KPU, and check them before flashing."""
 
 
@@ -42,4 +28,9 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
-    app(prog_name="kpuc")
+    if sys.argv[1:2] == ["inspect"]:
+        gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    try:
+        app(prog_name="kpuc")
+    finally:
+        gc.freeze()  # Spares the interpreter a last collection.

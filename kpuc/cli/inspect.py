@@ -1,26 +1,24 @@
 """`kpuc inspect`."""
 
 from pathlib import Path
-from typing import Annotated
 
-from typer import Option
+from click import command, option
 
+import kpuc
 from kpuc.cli import flags
 from kpuc.cli.terminal import reporting, require_another_file
 
 
-def inspect(
-    model: flags.Kmodel,
-    html: Annotated[Path | None, Option(metavar="FILE", help="Write a self-contained page instead.")] = None,
-    layer: Annotated[int | None, Option(metavar="N", help="One layer's registers and tables.")] = None,
-    firmware: flags.Firmware = None,
-    as_json: flags.Json = False,
-) -> None:
+@command()
+@flags.kmodel
+@option("--html", metavar="FILE", type=flags.PATH, help="Write a self-contained page instead.")
+@option("--layer", metavar="N", type=int, help="Show one layer's registers and tables.")
+@flags.firmware
+@flags.as_json
+def inspect(model: Path, html: Path | None, layer: int | None, firmware: str | None, as_json: bool) -> None:
     """Show any kmodel's layers, memory maps and estimated time."""
-    from kpuc.api.model import load
-
     with reporting(as_json=as_json) as terminal:
-        inspection = load(model).inspect(firmware=firmware)
+        inspection = kpuc.load(model).inspect(firmware=firmware)
         if html:
             from kpuc.files import write_files
             from kpuc.reports.page import html_page

@@ -1,25 +1,24 @@
 """`kpuc package`."""
 
 from pathlib import Path
-from typing import Annotated
 
-from typer import Argument, BadParameter, Option
+from click import BadParameter, argument, command, option
 
 import kpuc
 from kpuc.cli import flags
 from kpuc.cli.terminal import reporting
 
 
+@command()
+@argument("models", metavar="MODEL.kmodel...", type=flags.PATH, nargs=-1, required=True)
+@option("--for", "firmware", type=flags.FIRMWARE, required=True, help="What runs on the board.")
+@option("-o", "--out", "folder", metavar="DIR", type=flags.PATH, required=True, help="The folder to write.")
+@option("--address", metavar="OFFSET", help="Where the first model goes in flash, such as 0x500000.")
+@flags.ram
 def package(
-    models: Annotated[list[Path], Argument(metavar="MODEL.kmodel...", help="One or several.")],
-    firmware: Annotated[flags.FirmwareName, Option("--for", help="What runs on the board.")],
-    folder: Annotated[Path, Option("-o", "--out", metavar="DIR", help="The folder to write.")],
-    address: Annotated[
-        str | None, Option(metavar="OFFSET", help="Where the first model goes in flash, such as 0x500000.")
-    ] = None,
-    ram: flags.Ram = None,
+    models: tuple[Path, ...], firmware: str, folder: Path, address: str | None, ram: str | None
 ) -> None:
-    """Make a flash package, with an example program and a known-answer test."""
+    """Make a flash package, an example and a known-answer test."""
     try:
         start = None if address is None else int(address, 0)
     except ValueError:

@@ -2,40 +2,48 @@
 
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
-from typer import Argument, Option
+from click import argument, command, option
 
 import kpuc
 from kpuc.cli import flags
-from kpuc.cli.terminal import Terminal, reporting, require_another_file
+from kpuc.cli.terminal import FAILED, Terminal, reporting, require_another_file
 
 if TYPE_CHECKING:
+    from kpuc.simulator.simulate import BackendName
     from kpuc.simulator.trace import Trace
 
 _MOST_SAMPLES_IN_FULL = 3
 
 
+@command()
+@flags.kmodel
+@argument("inputs", metavar="INPUT...", type=flags.PATH, nargs=-1, required=True)
+@option("-o", "--out", metavar="OUT.npz", type=flags.PATH, help="Save the outputs; or one as .npy or .png.")
+@option("--labels", metavar="FILE", type=flags.PATH, help="The names of the classes.")
+@flags.backend
+@option("--half", is_flag=True, help="16-bit floats on the GPU.")
+@flags.threads
+@option("--trace", metavar="DIR", type=flags.PATH, help="Write each layer's result and time.")
+@option(
+    "--compare", metavar="DIR", type=flags.PATH, help="Find the first layer that differs from this trace."
+)
 def run(
-    model: flags.Kmodel,
-    inputs: Annotated[
-        list[Path], Argument(metavar="INPUT...", help="Pictures, folders, or .npy, .npz or .bin files.")
-    ],
-    out: Annotated[
-        Path | None,
-        Option("-o", "--out", metavar="OUT.npz", help="Save the outputs; or one as .npy or .png."),
-    ] = None,
-    labels: Annotated[Path | None, Option(metavar="FILE", help="The names of the classes.")] = None,
-    backend: flags.Backend = "cpu",
-    half: Annotated[bool, Option("--half", help="16-bit floats on the GPU.")] = False,
-    threads: flags.Threads = None,
-    trace: Annotated[Path | None, Option(metavar="DIR", help="Write each layer's result and time.")] = None,
-    compare: Annotated[
-        Path | None, Option(metavar="DIR", help="Find the first layer that differs from this earlier trace.")
-    ] = None,
+    model: Path,
+    inputs: tuple[Path, ...],
+    out: Path | None,
+    labels: Path | None,
+    backend: "BackendName",
+    half: bool,
+    threads: int | None,
+    trace: Path | None,
+    compare: Path | None,
 ) -> None:
-    """Run any kmodel in the simulator."""
+    """Run any kmodel in the simulator.
+
+    Each INPUT is a picture, a folder, or a .npy, .npz or .bin file.
+    """
     from kpuc.cli import outputs
     from kpuc.files import write_files
     from kpuc.quantize.data.class_names import read_class_names
@@ -77,6 +85,6 @@ def _report_trace(recorded: "Trace", folder: Path | None, other: Path | None, te
         terminal.tell(f"Wrote {len(recorded.layers)} layers to {folder}; Perfetto opens its {TIMELINE_FILE}")
     if earlier and (difference := first_difference(earlier, recorded)):
         terminal.say(f"The first difference from {other} is in {difference}")
-        raise typer.Exit(1)
+        raise SystemExit(FAILED)
     if earlier:
         terminal.say(f"No layer differs from {other}")

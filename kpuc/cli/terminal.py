@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import typer
+import click
 
 from kpuc.toolchain.errors import OptionError, UserError
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
     from rich.progress import Progress
 
-_REFUSED, _WRONG_USAGE = 1, 2
+FAILED, _WRONG_USAGE = 1, 2
 # Tables are cut to the width, and a pipe has none of its own.
 _PIPE_COLUMNS = 120
 
@@ -43,7 +43,7 @@ class Terminal:
 
     def tell(self, message: str, colour: str | None = None) -> None:
         self.end_progress()
-        typer.secho(_printable_lines(message), err=True, fg=colour)
+        click.secho(_printable_lines(message), err=True, fg=colour)
 
     def say(self, message: str) -> None:
         self.end_progress()
@@ -53,7 +53,7 @@ class Terminal:
         from rich.console import Console
 
         self.end_progress()
-        console = Console(highlight=False, width=None if sys.stdout.isatty() else _PIPE_COLUMNS)
+        console = Console(highlight=False, emoji=False, width=None if sys.stdout.isatty() else _PIPE_COLUMNS)
         if sys.stdout.isatty():
             console.print(content)
             return
@@ -83,7 +83,7 @@ def reporting(*, as_json: bool = False) -> Iterator[Terminal]:
                 "remedy": error.remedy,
             }
             terminal.show_json({"ok": False, "problems": [problem | {"layer": None}]})
-        raise typer.Exit(_WRONG_USAGE if isinstance(error, OptionError) else _REFUSED) from None
+        raise SystemExit(_WRONG_USAGE if isinstance(error, OptionError) else FAILED) from None
     finally:
         terminal.end_progress()
 

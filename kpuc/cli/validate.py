@@ -1,38 +1,28 @@
 """`kpuc validate`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-import typer
-from typer import Option
+from click import command, option
 
 from kpuc.cli import flags
-from kpuc.cli.terminal import reporting
+from kpuc.cli.terminal import FAILED, reporting
 
 
-def validate(
-    model: flags.Kmodel,
-    firmware: flags.Firmware = None,
-    ram: flags.Ram = None,
-    against: Annotated[
-        Path | None, Option(metavar="MODEL.onnx", help="Compare with this model, by output and by layer.")
-    ] = None,
-    dataset: flags.Dataset = None,
-    labels: Annotated[
-        Path | None, Option(metavar="FILE", help="Each sample's class. Default: from the class folders.")
-    ] = None,
-    min_sqnr: Annotated[float | None, Option(metavar="DB", help="Fail if any output is below this.")] = None,
-    mean: flags.Mean = None,
-    std: flags.Std = None,
-    bgr: flags.Bgr = False,
-    resize: flags.Resize = "stretch",
-    input_shapes: flags.InputShapes = None,
-    outputs: flags.Outputs = None,
-    bindings: flags.Bindings = None,
-    backend: flags.Backend = "cpu",
-    threads: flags.Threads = None,
-    as_json: flags.Json = False,
-) -> None:
+@command()
+@flags.kmodel
+@flags.firmware
+@flags.ram
+@option(
+    "--against", metavar="MODEL.onnx", type=flags.PATH, help="Compare with this model, by output and layer."
+)
+@option("--labels", metavar="FILE", type=flags.PATH, help="Each sample's class. By default, its folder.")
+@option("--min-sqnr", metavar="DB", type=float, help="Fail if any output is below this.")
+@flags.data_and_graph
+@flags.backend
+@flags.threads
+@flags.as_json
+def validate(model: Path, as_json: bool, **options: Any) -> None:
     """Check any kmodel before flashing, and measure its accuracy.
 
     Preprocessing, shapes and cuts come from the sidecar. Their flags are for a kmodel without one.
@@ -40,29 +30,12 @@ def validate(
     from kpuc.api.model import read_unchecked
 
     with reporting(as_json=as_json) as terminal:
-        validation = read_unchecked(model).validate(
-            firmware=firmware,
-            ram=ram,
-            against=against,
-            dataset=dataset,
-            labels=labels,
-            min_sqnr=min_sqnr,
-            mean=mean,
-            std=std,
-            bgr=bgr,
-            resize=resize,
-            input_shape=flags.parse_shapes(input_shapes),
-            output=outputs or (),
-            bind=flags.parse_bindings(bindings),
-            backend=backend,
-            threads=threads,
-            progress=terminal.progress,
-        )
+        validation = read_unchecked(model).validate(progress=terminal.progress, **options)
         if as_json:
             terminal.show_json(validation.to_json())
-            for problem in validation.problems:
-                terminal.tell(f"{problem.severity}: {problem}")
+            for problem in validation.errors:
+                terminal.tell(f"error: {problem}", "red")
         else:
             terminal.show(validation)
     if not validation.ok:
-        raise typer.Exit(1)
+        raise SystemExit(FAILED)

@@ -35,6 +35,8 @@ class Reader:
 
     def read(self, source: Source) -> Iterator[Sample]:
         """At least one sample, or DataError."""
+        if hollow := [spec.name for spec in self.specs if 0 in spec.shape]:
+            raise DataError(f"input '{hollow[0]}' has no elements", "Check the file with `kpuc validate`.")
         empty = True
         for sample in self._any(source, "the data"):
             empty = False

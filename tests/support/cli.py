@@ -4,7 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 from kpuc.cli.app import app
 

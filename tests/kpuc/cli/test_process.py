@@ -26,7 +26,7 @@ def python(*arguments, **environment):
 def test_commands_import_only_what_they_need(here, arguments, unwanted):
     log = python("-X", "importtime", "-m", "kpuc", *arguments).stderr.decode()
     imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
-    assert "typer" in imported and not imported & unwanted
+    assert "click" in imported and not imported & unwanted
 
 
 def test_a_terminal_that_is_not_utf8_and_names_that_look_like_markup(here):

@@ -3,7 +3,6 @@
 import inspect
 
 import pytest
-import typer
 
 import kpuc
 from kpuc.cli.app import app
@@ -36,7 +35,7 @@ def test_python_names():
 
 @pytest.mark.parametrize("command", FLAGS)
 def test_flags_are_these_and_are_documented(command):
-    parameters = typer.main.get_command(app).commands[command].params
+    parameters = app.commands[command].params
     flags = {flag for parameter in parameters for flag in parameter.opts if flag.startswith("-")}
     assert flags == set(FLAGS[command].split())
     manual = (ROOT / "docs/commands.md").read_text(encoding="utf-8")
