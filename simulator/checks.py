@@ -58,7 +58,8 @@ def accumulator_bounds(layer: KpuLayer) -> tuple[Int64s, Int64s]:
 def constant_term(layer: KpuLayer, weight_sums: Int64s) -> Int64s:
     """The part of each channel's accumulator that does not depend on the input."""
     descriptor = layer.descriptor
-    return (descriptor.arg_w * weight_sums >> descriptor.shr_w) + layer.weights.shape[1] * descriptor.arg_add
+    weights_term: Int64s = descriptor.arg_w * weight_sums >> descriptor.shr_w
+    return weights_term + layer.weights.shape[1] * descriptor.arg_add
 
 
 def fits_accumulator(values: Int64s) -> bool:

@@ -178,7 +178,8 @@ def _is_one_run(part: Region) -> bool:
 
 def _gathered_addresses(parts: Sequence[Region]) -> Array:
     starts, sizes = np.array([(part.start, part.size_bytes) for part in parts]).T
-    return np.repeat(starts + sizes - sizes.cumsum(), sizes) + np.arange(sizes.sum())
+    shifts: Array = np.repeat(starts + sizes - sizes.cumsum(), sizes)
+    return shifts + np.arange(len(shifts))
 
 
 @cache

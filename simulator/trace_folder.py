@@ -23,7 +23,8 @@ _REMEDY = "Give a folder that `kpuc run --trace` wrote, or write it again."
 
 def trace_files(trace: Trace) -> dict[str, bytes]:
     """The folder's contents, by file name."""
-    files, entries = {}, []
+    files: dict[str, bytes] = {}
+    entries = []
     for layer in trace.layers:
         # ONNX names hold slashes and colons.
         stem = f"{layer.index:04}_{re.sub(r'[^A-Za-z0-9_-]+', '_', layer.title).strip('_')[-_LONGEST_NAME:]}"

@@ -49,7 +49,8 @@ def read_body(kind: Any, file: bytes, stream: IO[bytes], body: range, weight_byt
 
 
 def write_body(layer: Layer, stream: IO[bytes], weight_bytes: int) -> None:
-    layout(type(layer)).build_stream(layer, stream)
+    kind: type = type(layer)
+    layout(kind).build_stream(layer, stream)
     if isinstance(layer, v3.KpuConv):
         _write_v3_kpu(layer.kpu, stream, weight_bytes)
     elif isinstance(layer, v4.KpuConv2D):

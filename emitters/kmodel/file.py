@@ -65,7 +65,8 @@ def write_kmodel(model: Kmodel) -> bytes:
         _V3_HEADER.build_stream(vars(model) | counts, stream)
         _PAIR[len(model.outputs)].build_stream(model.outputs, stream)
     else:
-        constants = model.constants + bytes(-len(model.constants) % BODY_ALIGNMENT * (not model.bodies))
+        # A file that was read keeps its pool's length, so that it is rewritten exactly.
+        constants = model.constants + bytes(0 if model.bodies else -len(model.constants) % BODY_ALIGNMENT)
         counts = {name: len(getattr(model, name)) for name in ("layers", "inputs", "outputs")}
         _V4_HEADER.build_stream(vars(model) | counts | {"constants": len(constants)}, stream)
         _RANGE[len(model.inputs)].build_stream(model.inputs, stream)

@@ -37,6 +37,8 @@ def v4_shapes(layer: v4.Layer) -> list[Operand]:
         case v4.Binary() | v4.QuantizedBinary():
             kind = _FLOAT if isinstance(layer, v4.Binary) else _CODE
             shape = layer.a_shape if layer.a_shape == layer.b_shape else layer.out_shape
+            if math.prod(shape) and 0 in (*layer.a_shape, *layer.b_shape):
+                raise FieldError("it broadcasts an empty operand")
             return [(layer.a, layer.a_shape, kind), (layer.b, layer.b_shape, kind), (layer.out, shape, kind)]
         case v4.MatMul() | v4.QuantizedMatMul():
             kind = _FLOAT if isinstance(layer, v4.MatMul) else _CODE

@@ -41,6 +41,11 @@ def sum_in_order(x: Floats, start: float = 0.0) -> Floats:
     return np.add.accumulate(np.concatenate([first, x], axis=-1), axis=-1)[..., -1]
 
 
+def shares(x: Floats) -> Floats:
+    """Each value's share of the sum along the last axis."""
+    return x / sum_in_order(x)[..., None]
+
+
 def round_away(x: Floats) -> Floats:
     """C's roundf."""
     rounded: Floats = np.trunc(x + np.copysign(np.nextafter(np.float32(0.5), np.float32(0)), x))
@@ -57,7 +62,8 @@ def carry_shift(t: Int64s, shift: int) -> Int64s:
     """v3's rounding, which moves negative values the wrong way."""
     if shift <= 0:
         return t
-    return (t >> shift) + (t >> shift - 1 & 1) * np.where(t < 0, -1, 1)
+    rounded: Int64s = (t >> shift) + (t >> shift - 1 & 1) * np.where(t < 0, -1, 1)
+    return rounded
 
 
 def rescale(x: Array, mul: int, shift: int) -> Int64s:

@@ -79,7 +79,7 @@ class Finisher:
         places = (steps - lowest) * per_unit + _SPARE_BUCKETS
         size = int(span * per_unit) + 2 * _SPARE_BUCKETS
         # The code that is least in use stands for "redo". Elements that truly have it are redone too.
-        widths = np.diff(places.astype(np.intp), prepend=0, append=size)
+        widths: Array = np.diff(places.astype(np.intp), prepend=0, append=size)
         use = np.bincount(codes, widths, 256)
         use[[0, codes[0], codes[-1]]] = size
         self._redo = np.uint8(255 - use[::-1].argmin())

@@ -44,7 +44,8 @@ def convolve(layer: KpuLayer, x: Codes) -> Int64s:
             sum_xw += (w.astype(np.float64) @ tap.astype(np.float64)).astype(np.int64)
             sum_x += tap.sum(axis=1, keepdims=True, dtype=np.int64)
     sum_w = layer.weights.sum(axis=(1, 2, 3), dtype=np.int64)
-    acc = sum_xw + (descriptor.arg_x * sum_x >> descriptor.shr_x) + constant_term(layer, sum_w)[:, None]
+    acc: Int64s = sum_xw + (descriptor.arg_x * sum_x >> descriptor.shr_x)
+    acc += constant_term(layer, sum_w)[:, None]
     return acc.reshape(samples, -1, height, width)
 
 

@@ -8,7 +8,14 @@ import numpy as np
 from kpuc.emitters.kmodel import v3
 from kpuc.emitters.kmodel.v4 import ReduceOp, Window
 from kpuc.simulator.backend import Array
-from kpuc.simulator.kernels.arithmetic import Arithmetic, carry_shift, round_away, saturate, sum_in_order
+from kpuc.simulator.kernels.arithmetic import (
+    Arithmetic,
+    carry_shift,
+    round_away,
+    saturate,
+    shares,
+    sum_in_order,
+)
 from kpuc.simulator.kernels.windows import pool, resize_nearest
 
 _ACTIVATIONS = {v3.Act.NONE: (-np.inf, np.inf), v3.Act.RELU: (0, np.inf), v3.Act.RELU6: (0, 6)}
@@ -38,10 +45,10 @@ def compute(layer: v3.Layer, inputs: Sequence[Array], how: Arithmetic) -> Array:
             return x * (1 / np.sqrt(np.maximum(sum_in_order(x * x), np.float32(1e-10))))[:, None]
         case v3.Softmax():
             # The runtime starts its maximum from the smallest positive float.
-            powers = np.exp(x - np.fmax.reduce(x, 1, keepdims=True, initial=np.finfo(np.float32).tiny))
-            return np.divide(powers, sum_in_order(powers)[:, None], out=np.empty_like(x))
+            return shares(np.exp(x - np.fmax.reduce(x, 1, keepdims=True, initial=np.finfo(np.float32).tiny)))
         case v3.Logistic():
-            return 1 / (1 + np.exp(-x))
+            powers: Array = np.exp(-x)
+            return 1 / (1 + powers)
         case v3.Concat() | v3.QuantizedConcat():
             return np.concatenate(inputs, axis=1)
         case v3.FullyConnected():

@@ -20,6 +20,7 @@ from kpuc.simulator.kernels.arithmetic import (
     rescale,
     round_away,
     saturate,
+    shares,
     sum_in_order,
 )
 
@@ -70,8 +71,7 @@ def compute(layer: v4.Layer, inputs: Sequence[Array], shape: tuple[int, ...], ho
             return clamp(windows.pool(x, layer, shape[2:], layer.op, layer.init), layer.act)
         case v4.Softmax():
             largest = np.fmax.reduce(x, -1, keepdims=True, initial=-np.inf)
-            powers = np.exp((x - largest) * np.float32(layer.beta))
-            return np.divide(powers, sum_in_order(powers)[..., None], out=np.empty_like(x))
+            return shares(np.exp((x - largest) * np.float32(layer.beta)))
         case v4.Concat():
             return np.concatenate(inputs, axis=-1)
         case v4.Pad():

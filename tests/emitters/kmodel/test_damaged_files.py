@@ -65,6 +65,18 @@ def test_a_file_cut_anywhere_is_refused(data):
 @pytest.mark.parametrize(
     ("node", "words"),
     [
+        (
+            v4.Binary(
+                a=floats(0, 0),
+                b=floats(0, 4),
+                out=floats(16, 4),
+                op=v4.BinaryOp.ADD,
+                a_shape=(1, 1, 0, 2),
+                b_shape=(1, 1, 2, 2),
+                out_shape=(1, 1, 2, 2),
+            ),
+            "empty operand",
+        ),
         (v4.Transpose(**MAP, perm=(0, 1, 1, 3)), "not an order"),
         (v4.StridedSlice(**MAP, begin=(0,) * 4, end=(1, 1, 2, 3), strides=(1,) * 4), "0 to 2 of an axis"),
         (v4.StridedSlice(**MAP, begin=(0,) * 4, end=(1,) * 4, strides=(0,) * 4), "strides is 0"),
