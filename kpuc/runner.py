@@ -21,6 +21,7 @@ from kpuc.toolchain.ir.arrays import Array
 
 _BATCH_BYTES = 16 << 20
 _MOST_IN_BATCH = 256
+_MOST_CLASSES = 2048
 _UNSCALED: CodeGrid = np.ones(1), np.zeros(1)
 
 
@@ -60,6 +61,13 @@ class Runner:
         shape = self.outputs[0].shape if self.outputs else ()
         count = math.prod(shape)
         return count if count > 1 and count in shape else 0
+
+    @property
+    def looks_like_classifier(self) -> bool:
+        """An autoencoder also gives a vector, as does any model whose sidecar is missing."""
+        return 0 < self.classes <= _MOST_CLASSES and all(
+            port.elements != self.classes for port in self.inputs
+        )
 
     def taking(self, specs: tuple[InputSpec, ...]) -> Self:
         """The same kmodel, given the meaning of its inputs."""

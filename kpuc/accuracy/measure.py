@@ -28,7 +28,7 @@ def measure(
     warn: Callable[[str], None] = lambda message: None,
 ) -> Accuracy:
     """Without a graph, only top-1 can be measured."""
-    classes = runner.classes
+    classes = runner.classes if labels is not None or runner.looks_like_classifier else 0
     if labels is not None and not classes:
         raise DataError(
             "labels need a model whose first output is one score per class", "Leave out --labels."

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from io import StringIO
@@ -179,13 +180,14 @@ class Model:
 
     def inspect(self, *, firmware: str | None = None) -> Inspection:
         """All that `kpuc inspect` shows."""
-        return inspect_kmodel(
-            self.data,
-            sidecar=self._sidecar,
-            firmware=self._firmware(firmware),
-            name=self.name,
-            ram_bytes=self._record.ram_bytes if self._record and not firmware else "default",
-        )
+        with _naming(self.name):
+            return inspect_kmodel(
+                self.data,
+                sidecar=self._sidecar,
+                firmware=self._firmware(firmware),
+                name=self.name,
+                ram_bytes=self._record.ram_bytes if self._record and not firmware else "default",
+            )
 
     @cached_property
     def sidecar(self) -> Sidecar | None:
@@ -240,15 +242,13 @@ class Model:
 def load(path: PathLike) -> Model:
     """Anyone's kmodel of version 3 or 4, with the sidecar beside it if there is one."""
     model = read_unchecked(Path(path))
-    try:
+    with _naming(str(path)):
         read_kmodel(model.data)
-    except KmodelError as error:
-        raise KmodelError(f"{path}: {error.cause}", error.remedy) from None
     return model
 
 
 def read_unchecked(path: Path) -> Model:
-    """For validation, to which a damaged file is a result."""
+    """Leaves the parsing to a caller that does it anyway, or to which a damaged file is a result."""
     try:
         if path.exists() and not path.is_file():
             raise KmodelError(f"{path} is not a file", "Give the path of a .kmodel file.")
@@ -259,6 +259,14 @@ def read_unchecked(path: Path) -> Model:
         return Model(data, load_sidecar(path, data), name=path.name)
     except KmodelError as error:
         return Model(data, error, name=path.name)
+
+
+@contextmanager
+def _naming(file: str) -> Iterator[None]:
+    try:
+        yield
+    except KmodelError as error:
+        raise KmodelError(f"{file}: {error.cause}", error.remedy) from None
 
 
 def _python_warning(message: str) -> None:

@@ -4,7 +4,6 @@ from pathlib import Path
 
 from click import command, option
 
-import kpuc
 from kpuc.cli import flags
 from kpuc.cli.terminal import reporting, require_another_file
 
@@ -17,8 +16,10 @@ from kpuc.cli.terminal import reporting, require_another_file
 @flags.as_json
 def inspect(model: Path, html: Path | None, layer: int | None, firmware: str | None, as_json: bool) -> None:
     """Show any kmodel's layers, memory maps and estimated time."""
+    from kpuc.api.model import read_unchecked
+
     with reporting(as_json=as_json) as terminal:
-        inspection = kpuc.load(model).inspect(firmware=firmware)
+        inspection = read_unchecked(model).inspect(firmware=firmware)
         if html:
             from kpuc.files import write_files
             from kpuc.reports.page import html_page

@@ -65,7 +65,7 @@ def run(
         for line in outputs.describe_outputs([port.name for port in runner.outputs], results.outputs):
             terminal.say(line)
         briefly = len(results.samples) > _MOST_SAMPLES_IN_FULL
-        if runner.classes and not (out and briefly):
+        if (names or runner.looks_like_classifier) and not (out and briefly):
             for sample, scores in zip(results.samples, results.outputs[0], strict=True):
                 terminal.say(outputs.top_classes(sample, scores, names, briefly=briefly))
         if out:
