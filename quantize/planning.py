@@ -16,7 +16,7 @@ from kpuc.quantize.weight_grids import natural_levels
 from kpuc.toolchain.ir.arrays import Array, Floats, Ints
 from kpuc.toolchain.ir.expression import Expr, X
 from kpuc.toolchain.ir.layer import Layer
-from kpuc.toolchain.program.crossings import Dequantize, Lookup
+from kpuc.toolchain.program.crossings import CodedInput, Dequantize, Lookup
 from kpuc.toolchain.program.kpu_steps import KpuConv
 from kpuc.toolchain.program.program import Program
 
@@ -132,6 +132,8 @@ class Plan:
             freedom = _GENERATED_LEAVING if self._is_leaving(step) else _GENERATED
         elif len(seen.lows) < _LEAST_TRUSTED_SAMPLES:
             freedom = _FEW_SAMPLES
+        if isinstance(step, CodedInput):
+            freedom = replace(freedom, shares=(0.0,))  # Planes with scales of their own have unlike units.
         if not self._techniques.channel_scales or step not in self._sharing.rectifiers:
             freedom = replace(freedom, shares=(1.0,))
         return freedom if self._techniques.range_search else replace(freedom, margins=(1.0,))

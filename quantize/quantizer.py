@@ -20,6 +20,7 @@ from kpuc.toolchain.program.crossings import CodedInput
 from kpuc.toolchain.program.kpu_steps import KpuConv
 from kpuc.toolchain.program.program import Program
 
+_UNLIKE_RATIO = 4
 _FITTING_BYTES = 320 << 20
 # Large maps give many values each, so a few samples teach as much as many small ones.
 _FITTING_VALUES = 100_000_000
@@ -57,7 +58,8 @@ def quantize(
 
     # BLAS adds in an order that depends on its thread count. Junk cells may hold any number.
     with threadpool_limits(1), np.errstate(all="ignore"):
-        sharing = Sharing(program, input_grids)
+        uneven = {*input_grids, *_with_unlike_planes(program, samples)}
+        sharing = Sharing(program, uneven)
         fitting = _fitting_count(program, len(samples))
         samples = _spread_first(samples, fitting)
         observer = Observer(program, sharing, samples, fitting)
@@ -67,6 +69,19 @@ def quantize(
         fitter = Fitter(program, sharing, observer, slots, plan.importance, techniques)
         run_steps(program, samples.batch(range(fitting)), fit)
     return QuantizedProgram(program=program, kpu=fitter.kpu, grids=fitter.grids, lookups=fitter.lookups)
+
+
+def _with_unlike_planes(program: Program, samples: Samples) -> list[Layer]:
+    """The inputs whose planes are too different to share a grid, as those of several sensors may be."""
+    found: list[Layer] = []
+    for index, x in enumerate(program.inputs):
+        if isinstance(x, CodedInput):
+            planes = (batch[index][0, 0] for batch in samples.spread(_LEAST_FITTING_SAMPLES).batches(1))
+            ends = np.array([(plane.min(axis=(1, 2)), plane.max(axis=(1, 2))) for plane in planes])
+            widths = np.ptp(ends, axis=(0, 1))
+            if np.ptp(ends) > _UNLIKE_RATIO * widths[widths > 0].min(initial=np.inf):
+                found.append(x)
+    return found
 
 
 def _fitting_count(program: Program, samples: int) -> int:

@@ -51,8 +51,8 @@ class Partition:
 class Sharing:
     """Arrays are indexed by slot, unless they are keyed by step."""
 
-    def __init__(self, program: Program, fixed: Container[Layer]) -> None:
-        """The `fixed` inputs have their grids already."""
+    def __init__(self, program: Program, uneven: Container[Layer]) -> None:
+        """Only the `uneven` inputs may have a grid for each plane."""
         self.made: dict[Layer, slice] = {}
         """The slots of each step that makes codes."""
         self.count = 0
@@ -70,7 +70,7 @@ class Sharing:
         self.pad_values: list[tuple[int, float]] = []
         """Values other than zero that a slot's grid must reach."""
         self.rectifiers: dict[Layer, Rectifier] = {}
-        """The KpuConvs whose channels may differ in scale."""
+        """The steps whose channels may differ in scale."""
         self.zero_is_code = np.zeros(self.count, bool)
         self.zero_is_whole = np.zeros(self.count, bool)
         self.truncated = np.zeros(self.count, bool)
@@ -80,7 +80,7 @@ class Sharing:
         run_steps(program, [_FLOATS] * len(program.inputs), self._tags)
         self.read_together = self._grids.labels()
         """Sets of slots for which `read` names only one."""
-        self._join_channels(fixed)
+        self._join_channels(uneven)
         self.grid_sets = self._grids.labels()
         self.zero_sets = self._zeros.labels()
 
@@ -169,12 +169,14 @@ class Sharing:
         self._grids.join(slots)
         self._zeros.join(slots)
 
-    def _join_channels(self, fixed: Container[Layer]) -> None:
+    def _join_channels(self, uneven: Container[Layer]) -> None:
         """One table serves all channels of a layer, so the curve decides how far their grids may differ."""
         sets = self._grids.labels()
         tied = np.bincount(sets, minlength=self.count)[sets] > 1
         for step, slots in self.made.items():
-            if isinstance(step, CodedInput) and step not in fixed:
+            if step in uneven:
+                self.rectifiers[step] = Rectifier(1, 1)
+            elif isinstance(step, CodedInput):
                 self._join_grids(self.slots(step))
             if not isinstance(step, KpuConv):
                 continue

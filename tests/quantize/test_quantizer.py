@@ -252,3 +252,15 @@ def test_scores_can_reach_one_though_generated_samples_never_raise_them():
     scores = conv(maps, weights(4, 3), bias=-6, curve=SIGMOID)
     grid = quantized(program_of(x, floats(scores)), generated=True).grids[scores]
     assert (255 - grid.zero) * grid.scale == pytest.approx(1)
+
+
+@pytest.mark.parametrize(("units", "grids"), [([1, 1.5, 1], 1), ([0.01, 1, 300], 3)])
+@pytest.mark.parametrize("kernel", [1, 3])
+def test_float_planes_share_a_grid_unless_their_units_differ(units, grids, kernel):
+    x, maps = uploaded()
+    units = np.reshape(units, (3, 1, 1))
+    data = (np.random.default_rng(0).normal(size=(48, *x.shape)) * units).astype(np.float32)
+    program = program_of(x, floats(conv(maps, weights(4, 3, kernel) / units)))
+    result = quantize(program, samples_of(x, data[:32]), {})
+    assert len(set(result.grids[x].scale)) == grids
+    assert sqnr_db(result, data[32:]) > 30

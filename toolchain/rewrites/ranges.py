@@ -14,6 +14,7 @@ from kpuc.toolchain.ir.rectifiers import as_rectifier
 from kpuc.toolchain.statistics import Statistics
 
 _MOST_GROUPS = 4
+_LARGE_DEPTHWISE_LAYERS = 14
 _GROUP_MULTIPLE = 4  # Channels to a line of KPU RAM, at most.
 # A group must remove this much squared error from the next layer's sums, as a share of their squared range.
 _LEAST_GAIN = 4e-6
@@ -35,7 +36,7 @@ def split_by_range(graph: Graph, statistics: Statistics) -> Graph:
         # A depthwise group must read neighbouring channels, so it has to decide their order.
         if conv.groups > 1 and not (_is_plain_depthwise(conv) and _can_reorder(graph, conv.x, orders)):
             continue
-        labels = _group_labels(_widths(statistics, layer), importance[layer])
+        labels = _group_labels(_widths(statistics, layer), importance[layer], _layers_per_group(conv))
         if labels.any():
             groups[layer] = labels
             if conv.groups > 1:
@@ -60,6 +61,11 @@ def _is_plain_depthwise(conv: Conv) -> bool:
     return conv.is_depthwise and conv.groups == conv.shape[1]
 
 
+def _layers_per_group(conv: Conv) -> int:
+    """A large depthwise kernel needs shifted copies, partial sums and their total, for each group anew."""
+    return _LARGE_DEPTHWISE_LAYERS if conv.groups > 1 and max(map(conv.window.span, (0, 1))) > 3 else 1
+
+
 def _can_reorder(graph: Graph, layer: Layer, orders: dict[Layer, Ints]) -> bool:
     conv = layer if isinstance(layer, Conv) else _own_conv(graph, layer)
     return conv is not None and conv.groups == 1 and layer not in orders
@@ -78,7 +84,7 @@ def _split(layer: Layer, labels: Ints, order_within: Ints) -> Layer:
     return Gather(x=joined, axis=1, indices=np.argsort(order), origin=layer.origin, tensor=layer.tensor)
 
 
-def _group_labels(widths: Floats, importance: Floats) -> Ints:
+def _group_labels(widths: Floats, importance: Floats, layers_per_group: int) -> Ints:
     """Cuts the channels, sorted by range, where the rounding error left is least."""
     order = np.argsort(-widths, kind="stable")
     cuts = np.append(np.arange(0, len(widths), _GROUP_MULTIPLE * (1 + len(widths) // 1024)), len(widths))
@@ -86,9 +92,9 @@ def _group_labels(widths: Floats, importance: Floats) -> Ints:
     noise = np.append(widths[order][cuts[:-1]] / 255, 0) ** 2 / 12
     costs = np.where(cuts[:, None] < cuts, noise[:, None] * (weight - weight[:, None]), np.inf)
     best, starts = costs[0], []
-    for _ in range(_MOST_GROUPS - 1):
+    for _ in range(_MOST_GROUPS - 1 if layers_per_group == 1 else 1):
         options = best[:, None] + costs
-        if not best[-1] - options[:, -1].min() > max(_LEAST_GAIN, _LEAST_SHARE * best[-1]):
+        if not best[-1] - options[:, -1].min() > max(_LEAST_GAIN * layers_per_group, _LEAST_SHARE * best[-1]):
             break
         best = options.min(axis=0)
         starts.append(options.argmin(axis=0))
