@@ -15,12 +15,12 @@ from kpuc.quantize.data.values import CodeGrid, Sample, stack_samples
 from kpuc.reports.ports import Port, input_ports, output_ports
 from kpuc.simulator.simulate import BackendName, Simulator
 from kpuc.simulator.trace import Trace, record_trace
-from kpuc.toolchain.chip import round_up
 from kpuc.toolchain.inputs import InputSpec, Preprocessing
 from kpuc.toolchain.ir.arrays import Array
 
-_BATCH_BYTES = 16 << 20
-_MOST_IN_BATCH = 256
+_BATCH_BYTES = 2 << 20
+# Enough to keep every core busy.
+_LEAST_IN_BATCH = 64
 _MOST_CLASSES = 2048
 _UNSCALED: CodeGrid = np.ones(1), np.zeros(1)
 
@@ -86,9 +86,8 @@ class Runner:
 
     def stream(self, samples: Iterable[Sample]) -> Iterator[tuple[Sample, list[Array]]]:
         """Each sample with its outputs. Only one batch is held at a time."""
-        sample_bytes = sum(port.size_bytes for port in (*self.inputs, *self.outputs))
-        size = min(max(_BATCH_BYTES // max(sample_bytes, 1), 1), _MOST_IN_BATCH)
-        size = round_up(size, self.simulator.batch_size)
+        sample_bytes = sum(port.size_bytes for port in self.inputs)
+        size = min(self.simulator.batch_size, max(_BATCH_BYTES // max(sample_bytes, 1), _LEAST_IN_BATCH))
         supply = iter(samples)
         while batch := list(islice(supply, size)):
             outputs = self.simulator.run(self._device_inputs(batch))
