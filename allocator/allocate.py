@@ -7,8 +7,8 @@ from itertools import pairwise
 
 from kpuc.allocator.checker import plan_faults
 from kpuc.allocator.ordering import choose_order
-from kpuc.allocator.packing import Box, live_bound, pack
-from kpuc.allocator.pieces import Piece, cut_pieces
+from kpuc.allocator.packing import CLOSE_TO_BOUND, Box, live_bound, pack
+from kpuc.allocator.pieces import Piece, cut_pieces, whole_pieces
 from kpuc.allocator.problem import Plan, Problem, Span, Tie, Usage
 from kpuc.toolchain.chip import ceil_div
 
@@ -18,8 +18,41 @@ _Lifetime = tuple[Span, int, int]
 
 def allocate(problem: Problem, *, reorder: bool = True) -> Plan:
     """The plan may exceed a capacity: the caller decides what to do then. In all else it has been checked."""
-    pieces = cut_pieces(problem)
-    order = choose_order(problem, pieces) if reorder and pieces else list(range(len(problem.steps)))
+    plans = []
+    for pieces, order in _schedules(problem, reorder):
+        plans.append(_placed(problem, pieces, order))
+        if all(size <= CLOSE_TO_BOUND * bound for size, bound in plans[-1].usage):
+            break
+    plan = min(plans, key=lambda each: _rank(problem, each))
+    if fault := next(plan_faults(problem, plan), None):
+        raise AssertionError(f"the memory plan is unsound: {fault}")
+    return plan
+
+
+def _schedules(problem: Problem, reorder: bool) -> Iterator[tuple[list[Piece], list[int]]]:
+    """Ties can make the schedule with the least live impossible to pack, so plainer ones follow it."""
+    pieces, given = cut_pieces(problem), list(range(len(problem.steps)))
+    whole = whole_pieces(pieces)
+    for each in (pieces, whole) if len(whole) < len(pieces) else (pieces,):
+        if reorder and each and (order := choose_order(problem, each)) != given:
+            yield each, order
+        yield each, given
+
+
+def _rank(problem: Problem, plan: Plan) -> tuple[int, ...]:
+    """What overflows, the unlimited memories, all of them, and then what lies idle."""
+    sizes = [
+        (usage.size, memory.capacity) for usage, memory in zip(plan.usage, problem.memories, strict=True)
+    ]
+    return (
+        sum(max(size - capacity, 0) for size, capacity in sizes if capacity is not None),
+        sum(size for size, capacity in sizes if capacity is None),
+        sum(size for size, _ in sizes),
+        sum(size - bound for size, bound in plan.usage),
+    )
+
+
+def _placed(problem: Problem, pieces: Sequence[Piece], order: Sequence[int]) -> Plan:
     times = {step: time for time, step in enumerate(order)}
     anchors = _anchors(problem, [*problem.ties, *_in_place_ties(problem, pieces, times)])
     boxes: list[defaultdict[int, list[Box]]] = [defaultdict(list) for _ in problem.memories]
@@ -43,10 +76,7 @@ def allocate(problem: Problem, *, reorder: bool = True) -> Plan:
             top = max(top, base + max(box.high for box in shape))
         usage.append(Usage(top * granule, live_bound(shapes) * granule))
 
-    plan = Plan(tuple(order), tuple(bases[anchor] + offset for anchor, offset in anchors), tuple(usage))
-    if fault := next(plan_faults(problem, plan), None):
-        raise AssertionError(f"the memory plan is unsound: {fault}")
-    return plan
+    return Plan(tuple(order), tuple(bases[anchor] + offset for anchor, offset in anchors), tuple(usage))
 
 
 def _lifetimes(problem: Problem, pieces: Sequence[Piece], times: dict[int, int]) -> Iterator[_Lifetime]:

@@ -19,7 +19,7 @@ _FAR = 1 << 60
 _BUCKET_STEPS = 64
 # The climb may place this many shapes, or the smaller number once it is close to the bound.
 _EFFORT, _EFFORT_WHEN_CLOSE = 60_000, 3_000
-_CLOSE = 1.02
+CLOSE_TO_BOUND = 1.02
 _TRIALS_PER_SHAPE = 25
 
 
@@ -82,7 +82,7 @@ def _climb(packer: "_Packer", best: _Packing) -> _Packing:
     chance = random.Random(0)
     current, spent = best, 0
     for _ in range(_TRIALS_PER_SHAPE * len(best.order)):
-        effort = _EFFORT if best.score[0] > _CLOSE * packer.bound else _EFFORT_WHEN_CLOSE
+        effort = _EFFORT if best.score[0] > CLOSE_TO_BOUND * packer.bound else _EFFORT_WHEN_CLOSE
         if best.score[0] == packer.bound or spent > effort:
             break
         order, sides = list(current.order), list(current.sides)

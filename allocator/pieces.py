@@ -1,7 +1,7 @@
 """Tensors cut where their readers differ, so that each part can be freed when its last reader has run."""
 
 from bisect import bisect_left
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from kpuc.allocator.problem import Problem, Span
@@ -11,6 +11,16 @@ class Piece(NamedTuple):
     span: Span
     writer: int
     readers: list[int]
+
+
+def whole_pieces(pieces: list[Piece]) -> list[Piece]:
+    """One for each tensor."""
+    joined = []
+    for tensor, run in groupby(pieces, key=lambda piece: piece.span.tensor):
+        parts = list(run)
+        readers = list(dict.fromkeys(reader for part in parts for reader in part.readers))
+        joined.append(Piece(Span(tensor, 0, parts[-1].span.stop), parts[0].writer, readers))
+    return joined
 
 
 def cut_pieces(problem: Problem) -> list[Piece]:

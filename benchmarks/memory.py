@@ -10,6 +10,8 @@ from kpuc.driver.compile import compile_graph
 from kpuc.driver.options import BuildOptions
 from kpuc.toolchain.importer.load import import_model
 
+# Memory hardly depends on the samples, and fewer make the builds faster.
+_SAMPLES = 12
 _HEADINGS = (
     "Model",
     "Format",
@@ -25,8 +27,8 @@ _HEADINGS = (
 
 
 def row(model: CorpusModel) -> tuple[str, ...]:
-    options = BuildOptions(preprocessing=model.preprocessing)
-    built = compile_graph(import_model(model.path), options, lambda _: model.calibration())
+    options, samples = BuildOptions(preprocessing=model.preprocessing), model.calibration(_SAMPLES)
+    built = compile_graph(import_model(model.path), options, lambda _: samples)
     memory, peer = built.memory, model.baselines["nncase"].get("main_memory_bytes")
     total = len(built.data) + memory.main_bytes
     return (

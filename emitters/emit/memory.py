@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from kpuc.allocator.allocate import allocate
-from kpuc.allocator.problem import Memory, Plan, Problem, Step
+from kpuc.allocator.problem import Memory, Plan, Problem, Step, Tie
 from kpuc.emitters.emit.file_size import most_file_bytes
 from kpuc.emitters.emit.storage import KPU, MAIN, WORD_BYTES, Job, Storage
 from kpuc.toolchain.chip import KPU_LINES, LINE_BYTES, V3_CPU_RUN, round_up
@@ -35,7 +35,7 @@ class MemoryMap:
     jobs: tuple[Job, ...]
     tensor_addresses: tuple[int, ...]
     addresses: Mapping[Layer, int]
-    """Bytes in working memory, or lines in KPU RAM, for every step but the constants."""
+    """Bytes in working memory, or lines in KPU RAM, for every step that a job reads or writes."""
     uploaded_inputs: frozenset[Layer]
     """The inputs that the runtime itself puts in KPU RAM."""
     output_addresses: tuple[int, ...]
@@ -97,6 +97,18 @@ def _needed_jobs(storage: Storage) -> list[Job]:
     return jobs[::-1]
 
 
+def _needed_ties(storage: Storage, jobs: Sequence[Job]) -> tuple[Tie, ...]:
+    """The parts of a concat or a stack need not lie together if they are only ever read apart."""
+    operands = [x for job in jobs for x in job.copied or job.step.inputs if not isinstance(x, Constant)]
+    needed = {place.anchor for place in (*storage.outputs, *(storage.places[x] for x in operands))}
+    ties = []
+    for tie in reversed(storage.ties):
+        if tie.anchor in needed:
+            needed.add(tie.tensor)
+            ties.append(tie)
+    return tuple(ties)
+
+
 def _plan(
     storage: Storage, jobs: list[Job], *, first: int = 0, reorder: bool = True
 ) -> tuple[list[Job], Plan]:
@@ -106,7 +118,7 @@ def _plan(
     problem = Problem(
         memories=_MEMORIES,
         tensors=tuple(storage.tensors),
-        ties=tuple(storage.ties),
+        ties=_needed_ties(storage, jobs),
         steps=(inputs, *(job.needs for job in jobs), outputs),
         leading=1 + first,
     )

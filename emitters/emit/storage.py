@@ -56,6 +56,10 @@ class Place:
             begin, end = max(offset, start), min(offset + high - low, stop)
             if begin < end:
                 contents.append(Held(begin - start, Span(tensor, low + begin - offset, low + end - offset)))
+        match contents:
+            case [Held(0, Span(tensor, low, high))] if high - low == stop - start:
+                # It lies in one tensor, which its reader therefore does not tie to the others.
+                return Place(tensor, low, stop - start, contents)
         return Place(self.anchor, self.offset + start, stop - start, contents)
 
     def contents_at(self, offset: int) -> Iterator[Held]:

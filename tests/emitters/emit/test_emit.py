@@ -6,11 +6,12 @@ import pytest
 from kpuc.emitters.emit.memory import plan_memory
 from kpuc.emitters.kmodel.file import read_kmodel
 from kpuc.quantize.program import Grid
+from kpuc.toolchain.cpu.forms import viewed
 from kpuc.toolchain.cpu.select import lower_on_cpu
 from kpuc.toolchain.cpu.steps import Clamp, Dense, L2Normalize
 from kpuc.toolchain.ir.expression import RELU, SIGMOID
 from kpuc.toolchain.ir.graph import evaluate
-from kpuc.toolchain.ir.layers import Binary, Constant, Curve, Input, Softmax
+from kpuc.toolchain.ir.layers import Binary, Constant, Curve, Input, Reduce, Softmax
 from kpuc.toolchain.ir.moves import Concat, slice_axis
 from kpuc.toolchain.program.crossings import CodedInput, Dequantize, Download, Quantize
 from kpuc.toolchain.program.kpu_steps import Block, KpuCopy, Stack, Upload, View
@@ -154,10 +155,21 @@ def test_views_and_stacks_are_addresses():
     reader = copy_of(a_row_later)
     memory = plan_memory(program_of([PICTURE], [Dequantize(x=Download(x=reader))], V3))
     at = memory.addresses
-    assert (at[stack], at[b], at[a_row_later]) == (at[a], at[a] + 5, at[a] + 6)
+    assert at[a_row_later] == at[b] + 1
     # The stray last row is reserved, and the part that nothing reads is never computed.
     assert not at[a_row_later] - 5 < at[reader] < at[a_row_later] + 5 <= 32768
     assert [job.step for job in memory.jobs][:2] == [b, reader]
+    at = plan_memory(program_of([PICTURE], [Dequantize(x=Download(x=copy_of(stack)))], V3)).addresses
+    assert (at[a], at[b]) == (at[stack], at[stack] + 5)
+
+
+def test_parts_that_are_only_read_apart_are_not_tied():
+    joined = Concat(parts=tuple(Download(x=copy_of(UPLOADED, 8)) for _ in range(2)), axis=0)
+    halves = [Dequantize(x=slice_axis(joined, 0, range(start, start + 8))) for start in (0, 8)]
+    memory = plan_memory(
+        program_of([PICTURE], [Reduce(x=viewed(x, (8, 25)), kind="mean", axes=(1,)) for x in halves], V3)
+    )
+    assert memory.main_bytes == memory.main_bound_bytes == 200 + 800 + 32
 
 
 def test_too_much_for_kpu_ram_is_reported_and_not_raised():

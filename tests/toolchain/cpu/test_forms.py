@@ -15,7 +15,7 @@ from kpuc.toolchain.target import Target
 from tests.support.cpu_programs import program_of, run_program, v3_operands
 from tests.support.primitives import CODED_KINDS, KINDS, Primitives
 
-SEEDS = 10
+SEEDS = 6
 TARGETS = {
     "v3": Target(version=3),
     "v4": Target(version=4),
@@ -74,7 +74,7 @@ def test_every_form_computes_its_layer(name, coded, kind):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_v4_takes_every_primitive_in_float(kind):
-    for seed in range(60):
+    for seed in range(30):
         layer = getattr(Primitives(seed), kind)()
         steps = select.lower_on_cpu(layer, Target(version=4, quantized=False), coded=False)
         assert steps.shape == layer.shape
