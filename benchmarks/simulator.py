@@ -12,7 +12,7 @@ import tempfile
 import time
 import tracemalloc
 from collections.abc import Callable
-from itertools import repeat
+from itertools import cycle, islice
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -21,12 +21,11 @@ import numpy as np
 import kpuc
 from benchmarks.accuracy import print_row
 from benchmarks.corpus import CorpusModel, corpus_models
-from kpuc.simulator.backend import Array
 from kpuc.simulator.simulate import Simulator
 
-_MODELS = ("mobilenet_v1_075_192", "mobilenet_v2")
-_SAMPLES = 30
-_REPEATS = 5
+_MODELS = ("mobilenet_v1_075_192", "mobilenet_v2", "mobilenet_v2_128")
+_SAMPLES = 20
+_REPEATS = 3
 
 
 def best_ms(work: Callable[[], object], clock: Callable[[], float] = time.process_time) -> float:
@@ -36,6 +35,14 @@ def best_ms(work: Callable[[], object], clock: Callable[[], float] = time.proces
         work()
         times.append(clock() - start)
     return 1000 * min(times)
+
+
+def quick_build(model: CorpusModel) -> kpuc.Model:
+    """Calibration changes the tables, and hardly the time that they take."""
+    options = model.options
+    if isinstance(options["dataset"], Path):
+        options["dataset"] = sorted(options["dataset"].iterdir())[:4]
+    return kpuc.build(model.path, **options)
 
 
 def nncase_ms(model: CorpusModel, python: str) -> float | None:
@@ -48,19 +55,25 @@ def nncase_ms(model: CorpusModel, python: str) -> float | None:
     return float(row["simulator_cpu_ms"]) if "simulator_cpu_ms" in row else None
 
 
-def peak_mib(data: bytes, x: Array, samples: int) -> float:
-    """Of numpy's and Python's allocations, while streaming with each batch's outputs dropped."""
-    tracemalloc.start()
-    for _ in Simulator(data, threads=1).stream(repeat([x[:10]], samples // 10)):
-        pass
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak / 2**20
+def print_memory(model: CorpusModel) -> None:
+    """The peak of numpy's and Python's allocations in a run over picture files, as a user starts it."""
+    built = quick_build(model)
+    pictures = sorted(Path(str(model.source("evaluation"))).rglob("*.[jp][pn]g"))
+    for count in (100, 1000):
+        with tempfile.TemporaryDirectory() as scratch:
+            built.save(Path(scratch, "model.kmodel"))
+            fresh = kpuc.load(Path(scratch, "model.kmodel"))
+        tracemalloc.start()
+        outputs = fresh.run(islice(cycle(pictures), count), threads=1)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        size = sum(output.nbytes for output in outputs)
+        print(f"{model.name}, {count} pictures: {peak / 2**20:.1f} MiB; outputs {size / 2**20:.1f} MiB")
 
 
-def measure(model: CorpusModel, nncase: str | None, memory: bool) -> float | None:
+def measure(model: CorpusModel, nncase: str | None) -> float | None:
     """Prints the model's row. Returns how many times as fast as nncase's simulator ours is."""
-    data = kpuc.build(model.path, **model.options).data
+    data = quick_build(model).data
     one, two = Simulator(data, threads=1), Simulator(data, threads=2)
     samples = model.evaluation(_SAMPLES)
     x = next(iter(samples.batches(_SAMPLES)))[0]
@@ -70,7 +83,7 @@ def measure(model: CorpusModel, nncase: str | None, memory: bool) -> float | Non
     ours_ms = best_ms(lambda: one.run([x])) / len(x)
     alone_ms = best_ms(lambda: one.run([x[:1]]))
     gain = best_ms(lambda: one.run([x]), time.perf_counter) / best_ms(lambda: two.run([x]), time.perf_counter)
-    peer_ms = nncase_ms(model, nncase) if nncase else None
+    peer_ms = nncase_ms(model, nncase) if nncase and model.baselines["nncase"]["compiles"] else None
     print_row(
         [
             f"`{model.name}`",
@@ -79,7 +92,6 @@ def measure(model: CorpusModel, nncase: str | None, memory: bool) -> float | Non
             f"{alone_ms:.1f} ({alone_ms / float_ms:.1f}×)",
             "" if peer_ms is None else f"{peer_ms:.0f} ({peer_ms / float_ms:.0f}×)",
             f"{gain:.2f}×",
-            ", ".join(f"{peak_mib(data, x, count):.1f}" for count in (100, 1000) if memory),
         ]
     )
     return None if peer_ms is None else peer_ms / ours_ms
@@ -89,13 +101,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=_MODELS)
     parser.add_argument("--nncase", metavar="PYTHON")
-    parser.add_argument("--memory", action="store_true", help="also stream 100 and 1,000 samples")
+    parser.add_argument("--memory", action="store_true", help="measure memory instead, on picture models")
     arguments = parser.parse_args()
-    times = ["onnxruntime, ms", "kpuc, ms", "kpuc on one sample, ms", "nncase, ms"]
-    print_row(["Model", *times, "Gain from two threads", "Peak MiB at 100, 1,000 samples"])
-    print_row(["---"] * 7)
     models = corpus_models()
-    leads = [measure(models[name], arguments.nncase, arguments.memory) for name in arguments.models]
+    if arguments.memory:
+        for name in arguments.models:
+            print_memory(models[name])
+        return
+    times = ["onnxruntime, ms", "kpuc, ms", "kpuc on one sample, ms", "nncase, ms"]
+    print_row(["Model", *times, "Gain from two threads"])
+    print_row(["---"] * 6)
+    leads = [measure(models[name], arguments.nncase) for name in arguments.models]
     if known := [lead for lead in leads if lead]:
         print(f"\nIn geometric mean, {geometric_mean(known):.1f} times as fast as nncase's simulator.")
 

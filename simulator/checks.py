@@ -59,7 +59,8 @@ def constant_term(layer: KpuLayer, weight_sums: Int64s) -> Int64s:
     """The part of each channel's accumulator that does not depend on the input."""
     descriptor = layer.descriptor
     weights_term: Int64s = descriptor.arg_w * weight_sums >> descriptor.shr_w
-    return weights_term + layer.weights.shape[1] * descriptor.arg_add
+    channels_term: int = layer.weights.shape[1] * descriptor.arg_add
+    return weights_term + channels_term
 
 
 def fits_accumulator(values: Int64s) -> bool:

@@ -45,7 +45,15 @@ class FieldError(ConstructError, ValueError):  # type: ignore[misc]
 
 @dataclass_transform(frozen_default=True, kw_only_default=True, eq_default=False)
 def record(cls: type[T]) -> type[T]:
-    return dataclasses.dataclass(frozen=True, kw_only=True, eq=False)(cls)
+    # Generating a docstring and a repr for each of some sixty records would slow every command's start.
+    cls.__doc__ = cls.__doc__ or cls.__name__
+    cls.__repr__ = _describe  # type: ignore[method-assign, assignment]
+    return dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)(cls)
+
+
+def _describe(instance: object) -> str:
+    fields = ", ".join(f"{name}={value!r}" for name, value in vars(instance).items())
+    return f"{type(instance).__name__}({fields})"
 
 
 @cache

@@ -21,8 +21,9 @@ from kpuc.simulator.kernels.scratch import Scratch
 
 KpuKernel = Callable[[Codes, Scratch], Codes]
 
-# Elements that go through a series of passes together: few enough for the cache, enough to hide each call.
-_BLOCK = 1 << 16
+# Elements that go through a series of passes together: few enough for the cache, and enough that threads
+# seldom queue for the interpreter's lock.
+_BLOCK = 1 << 17
 # einsum runs along rows this long in place. Shorter ones it copies to a buffer, at a third of the speed.
 _LONG_ROW = 4097
 _EXACT_IN_FLOAT32 = 1 << 24

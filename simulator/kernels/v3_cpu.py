@@ -47,8 +47,8 @@ def compute(layer: v3.Layer, inputs: Sequence[Array], how: Arithmetic) -> Array:
             # The runtime starts its maximum from the smallest positive float.
             return shares(np.exp(x - np.fmax.reduce(x, 1, keepdims=True, initial=np.finfo(np.float32).tiny)))
         case v3.Logistic():
-            powers: Array = np.exp(-x)
-            return 1 / (1 + powers)
+            logistic: Array = 1 / (1 + np.exp(-x))
+            return logistic
         case v3.Concat() | v3.QuantizedConcat():
             return np.concatenate(inputs, axis=1)
         case v3.FullyConnected():
