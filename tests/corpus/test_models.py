@@ -1,0 +1,81 @@
+"""The pretrained models: exact lowering, speed and memory for all, and accuracy for the quick ones."""
+
+from dataclasses import replace
+
+import pytest
+
+from benchmarks.corpus import corpus_models
+from kpuc.driver.compile import compile_graph, plan_build
+from kpuc.driver.options import BuildOptions
+from kpuc.emitters.kmodel.file import read_kmodel
+from kpuc.reports.estimate import estimate
+from kpuc.toolchain.importer.load import import_model
+from kpuc.toolchain.ir.graph import evaluate
+from kpuc.toolchain.ir.layers import Conv
+from kpuc.toolchain.lowering.costs import program_cost
+from tests.support.builds import decibels, simulate, steps
+from tests.support.onnx_nets import assert_close
+
+SMALL = [
+    "vww_96",
+    "resnet8_cifar10",
+    "kws_dscnn",
+    "toycar_autoencoder",
+    "mnist_valid",
+    "mobilenet_v1_025_128",
+]
+LARGE = [
+    "mobilenet_v2",
+    "mobilenet_v2_128",
+    "mobilenet_v1_075_192",
+    "mobilenet_v3_small",
+    "squeezenet_v1_1",
+    "yolox_nano_224",
+    "ultraface_slim_320",
+    "ultraface_rfb_320",
+    "fastestdet",
+    "yunet_320",
+]
+
+
+def program_us(program):
+    return program_cost(replace(program, target=replace(program.target, us_per_kib=0)))
+
+
+def check_program(model, program, memory):
+    picture = model.evaluation(1)
+    assert_close(evaluate(program, picture.batch([0])), model.reference(picture))
+    assert memory.kpu_bytes <= 1.05 * memory.kpu_bound_bytes
+    assert memory.main_bytes <= 1.05 * memory.main_bound_bytes
+    if peer := model.baselines["nncase"].get("main_memory_bytes"):
+        assert memory.file_bytes + memory.main_bytes < peer
+
+
+@pytest.mark.parametrize("name", LARGE)
+def test_large_models_lower_exactly_within_their_targets(corpus, name):
+    model = corpus_models(corpus)[name]
+    options = BuildOptions(preprocessing=model.preprocessing)
+    candidate = plan_build(import_model(model.path), options, lambda _: model.calibration(4)).candidate
+    check_program(model, candidate.program, candidate.memory)
+    assert program_us(candidate.program) <= 1000 * model.targets["most_ms"]
+
+
+@pytest.mark.parametrize("name", SMALL)
+def test_small_models_meet_every_target(corpus, name):
+    model = corpus_models(corpus)[name]
+    options = BuildOptions(preprocessing=model.preprocessing)
+    built = compile_graph(import_model(model.path), options, lambda _: model.calibration())
+    check_program(model, built.program, built.memory)
+    assert not built.warnings
+    assert not steps(built, Conv)
+    assert built.program.target.version == (3 if built.sidecar.inputs[0].spec.coded else 4)
+
+    estimated_ms = estimate(read_kmodel(built.data)).total_ms
+    assert estimated_ms <= model.targets["most_ms"]
+    assert program_us(built.program) == pytest.approx(1000 * estimated_ms, rel=0.05)
+
+    samples = model.evaluation()
+    (expected,), (found,) = model.reference(samples), simulate(built, samples.batch(range(len(samples))))
+    expected = expected.reshape(found.shape)
+    assert decibels(expected, found) >= model.targets["least_db"]
+    assert (expected.argmax(1) == found.argmax(1)).mean() >= model.targets.get("least_agreement", 0)
