@@ -14,12 +14,13 @@ from kpuc.toolchain.ir.rectifiers import as_rectifier
 from kpuc.toolchain.statistics import Statistics
 
 _MOST_GROUPS = 4
-_LARGE_DEPTHWISE_LAYERS = 14
 _GROUP_MULTIPLE = 4  # Channels to a line of KPU RAM, at most.
 # A group must remove this much squared error from the next layer's sums, as a share of their squared range.
 _LEAST_GAIN = 4e-6
 # ...and this share of what the groups before it left.
 _LEAST_SHARE = 0.15
+# A large depthwise kernel takes over a dozen layers for each of its groups, and for each that it reads.
+_LEAST_COSTLY_GAIN = 5e-4
 
 
 def split_by_range(graph: Graph, statistics: Statistics) -> Graph:
@@ -33,10 +34,13 @@ def split_by_range(graph: Graph, statistics: Statistics) -> Graph:
         conv = _own_conv(graph, layer)
         if conv is None or any(isinstance(reader, KnownRange) for reader in graph.readers[layer]):
             continue
+        if graph.readers[layer] and all(isinstance(reader, Reduce) for reader in graph.readers[layer]):
+            continue  # Rounding errors cancel in a mean.
         # A depthwise group must read neighbouring channels, so it has to decide their order.
         if conv.groups > 1 and not (_is_plain_depthwise(conv) and _can_reorder(graph, conv.x, orders)):
             continue
-        labels = _group_labels(_widths(statistics, layer), importance[layer], _layers_per_group(conv))
+        costly = any(map(_is_large_depthwise, (conv, *graph.readers[layer])))
+        labels = _group_labels(_widths(statistics, layer), importance[layer], costly=costly)
         if labels.any():
             groups[layer] = labels
             if conv.groups > 1:
@@ -61,9 +65,8 @@ def _is_plain_depthwise(conv: Conv) -> bool:
     return conv.is_depthwise and conv.groups == conv.shape[1]
 
 
-def _layers_per_group(conv: Conv) -> int:
-    """A large depthwise kernel needs shifted copies, partial sums and their total, for each group anew."""
-    return _LARGE_DEPTHWISE_LAYERS if conv.groups > 1 and max(map(conv.window.span, (0, 1))) > 3 else 1
+def _is_large_depthwise(layer: Layer) -> bool:
+    return isinstance(layer, Conv) and layer.groups > 1 and max(map(layer.window.span, (0, 1))) > 3
 
 
 def _can_reorder(graph: Graph, layer: Layer, orders: dict[Layer, Ints]) -> bool:
@@ -84,7 +87,7 @@ def _split(layer: Layer, labels: Ints, order_within: Ints) -> Layer:
     return Gather(x=joined, axis=1, indices=np.argsort(order), origin=layer.origin, tensor=layer.tensor)
 
 
-def _group_labels(widths: Floats, importance: Floats, layers_per_group: int) -> Ints:
+def _group_labels(widths: Floats, importance: Floats, *, costly: bool) -> Ints:
     """Cuts the channels, sorted by range, where the rounding error left is least."""
     order = np.argsort(-widths, kind="stable")
     cuts = np.append(np.arange(0, len(widths), _GROUP_MULTIPLE * (1 + len(widths) // 1024)), len(widths))
@@ -92,9 +95,10 @@ def _group_labels(widths: Floats, importance: Floats, layers_per_group: int) -> 
     noise = np.append(widths[order][cuts[:-1]] / 255, 0) ** 2 / 12
     costs = np.where(cuts[:, None] < cuts, noise[:, None] * (weight - weight[:, None]), np.inf)
     best, starts = costs[0], []
-    for _ in range(_MOST_GROUPS - 1 if layers_per_group == 1 else 1):
+    most_groups, least_gain = (2, _LEAST_COSTLY_GAIN) if costly else (_MOST_GROUPS, _LEAST_GAIN)
+    for _ in range(most_groups - 1):
         options = best[:, None] + costs
-        if not best[-1] - options[:, -1].min() > max(_LEAST_GAIN * layers_per_group, _LEAST_SHARE * best[-1]):
+        if not best[-1] - options[:, -1].min() > max(least_gain, _LEAST_SHARE * best[-1]):
             break
         best = options.min(axis=0)
         starts.append(options.argmin(axis=0))
