@@ -18,9 +18,10 @@ Numbers = NDArray[np.int64]
 _FAR = 1 << 60
 _BUCKET_STEPS = 64
 # The climb may place this many shapes, or the smaller number once it is close to the bound.
-_EFFORT, _EFFORT_WHEN_CLOSE = 60_000, 3_000
+_EFFORT, _EFFORT_WHEN_CLOSE = 25_000, 3_000
 CLOSE_TO_BOUND = 1.02
 _TRIALS_PER_SHAPE = 25
+_COPIES_PER_PLACEMENT = 32
 
 
 class Box(NamedTuple):
@@ -80,10 +81,10 @@ def pack(shapes: Sequence[Shape]) -> list[int]:
 
 def _climb(packer: "_Packer", best: _Packing) -> _Packing:
     chance = random.Random(0)
-    current, spent = best, 0
+    current = best
     for _ in range(_TRIALS_PER_SHAPE * len(best.order)):
         effort = _EFFORT if best.score[0] > CLOSE_TO_BOUND * packer.bound else _EFFORT_WHEN_CLOSE
-        if best.score[0] == packer.bound or spent > effort:
+        if best.score[0] == packer.bound or packer.placements > effort:
             break
         order, sides = list(current.order), list(current.sides)
         # A shape that sticks out, or one that is a few encounters away from it.
@@ -95,8 +96,7 @@ def _climb(packer: "_Packer", best: _Packing) -> _Packing:
             sides[culprit] = chance.choice((_Side.LOW, _Side.HIGH))
         if chance.random() < 0.75:
             order.insert(there, order.pop(here))
-        trial = packer.place(order, sides, current, kept=min(here, there))
-        spent += len(order) - min(here, there)
+        trial = packer.place(order, sides, current, culprit)
         if trial.score[1] <= current.score[1] or trial.score < best.score:
             current = trial
             best = min(best, trial, key=lambda each: each.score)
@@ -107,6 +107,7 @@ class _Packer:
     def __init__(self, shapes: Sequence[Shape]) -> None:
         self.bound = live_bound(shapes)
         self.heights = np.array([max(box.high for box in shape) for shape in shapes], np.int64)
+        self.placements = 0
         self._conflicts = _conflicts(shapes)
 
     def neighbour(self, shape: int, chance: random.Random) -> int:
@@ -114,16 +115,27 @@ class _Packer:
         return int(chance.choice(others)) if len(others) else shape
 
     def place(
-        self, order: list[int], sides: list[_Side], like: _Packing | None = None, kept: int = 0
+        self, order: list[int], sides: list[_Side], like: _Packing | None = None, changed: int = 0
     ) -> _Packing:
-        """The first `kept` shapes stay where `like` has them."""
+        """Where it differs from `like` in one shape only, the others are placed anew as that reaches them."""
         bases = np.full(len(order), -_FAR)
-        if like is not None:
-            bases[order[:kept]] = like.bases[order[:kept]]
-        for shape in order[kept:]:
-            bases[shape] = self._base(shape, sides[shape], bases)
+        before = [-_FAR] * len(order) if like is None else like.bases.tolist()
+        stale = {changed, *self._neighbours(changed)}
+        for shape in order:
+            if like is not None and shape not in stale:
+                bases[shape] = before[shape]
+                continue
+            self.placements += 1
+            bases[shape] = base = self._base(shape, sides[shape], bases)
+            if like is not None and base != before[shape]:
+                stale.update(self._neighbours(shape))
+        self.placements += len(order) // _COPIES_PER_PLACEMENT
         tops = bases + self.heights
         return _Packing(order, sides, bases, (int(tops.max()), int(np.maximum(tops - self.bound, 0).sum())))
+
+    def _neighbours(self, shape: int) -> list[int]:
+        others: list[int] = self._conflicts[shape][0].tolist()
+        return others
 
     def _base(self, shape: int, side: _Side, bases: Numbers) -> int:
         others, starts, stops = self._conflicts[shape]

@@ -222,6 +222,7 @@ class Storage:
                 placed += [(self.places[x], start) for x, start in zip(sources, starts, strict=True)]
             else:
                 placed.append((self._new_for(step, sum(map(self.size_bytes, sources))), starts[0]))
+                self._pinned.add(placed[-1][0].anchor)
                 self._add_job(step, placed[-1][0], copied=sources)
         self.ties += [Tie(place.anchor, anchor, offset) for place, offset in placed]
         alignment = max(self.tensors[place.anchor].alignment for place, _ in placed)

@@ -52,6 +52,13 @@ def test_a_concat_copies_only_what_already_lies_in_another(target):
     assert layer_names(program_of([X], [nested, Concat(parts=(c, a), axis=1)], target)).count("concat") == 1
 
 
+def test_a_copy_made_for_one_concat_is_not_moved_into_another():
+    a = dense(X)
+    twice = Concat(parts=(a, a), axis=1)
+    again = Concat(parts=(twice, slice_axis(twice, 1, range(6, 12))), axis=1)
+    assert layer_names(program_of([X], [again], V4)).count("concat") == 2
+
+
 def test_outputs_that_are_inputs_constants_or_repeats():
     constant, y = Constant(value=np.float32([1, 2])), dense(X)
     assert layer_names(program_of([X], [X], V4)) == ["concat"]
