@@ -8,7 +8,7 @@ from itertools import pairwise
 from kpuc.allocator.checker import plan_faults
 from kpuc.allocator.ordering import choose_order
 from kpuc.allocator.packing import CLOSE_TO_BOUND, Box, live_bound, pack
-from kpuc.allocator.pieces import Piece, cut_pieces, whole_pieces
+from kpuc.allocator.pieces import Piece, cut_pieces, reserved_early
 from kpuc.allocator.problem import Plan, Problem, Span, Tie, Usage
 from kpuc.toolchain.chip import ceil_div
 
@@ -18,8 +18,10 @@ _Lifetime = tuple[Span, int, int]
 
 def allocate(problem: Problem, *, reorder: bool = True) -> Plan:
     """The plan may exceed a capacity: the caller decides what to do then. In all else it has been checked."""
-    plans = []
-    for pieces, order in _schedules(problem, reorder):
+    pieces, plans = cut_pieces(problem), list[Plan]()
+    for order in _orders(problem, pieces, reorder):
+        if any(plan.order == tuple(order) for plan in plans):
+            continue
         plans.append(_placed(problem, pieces, order))
         if all(size <= CLOSE_TO_BOUND * bound for size, bound in plans[-1].usage):
             break
@@ -29,14 +31,12 @@ def allocate(problem: Problem, *, reorder: bool = True) -> Plan:
     return plan
 
 
-def _schedules(problem: Problem, reorder: bool) -> Iterator[tuple[list[Piece], list[int]]]:
-    """Ties can make the schedule with the least live impossible to pack, so plainer ones follow it."""
-    pieces, given = cut_pieces(problem), list(range(len(problem.steps)))
-    whole = whole_pieces(pieces)
-    for each in (pieces, whole) if len(whole) < len(pieces) else (pieces,):
-        if reorder and each and (order := choose_order(problem, each)) != given:
-            yield each, order
-        yield each, given
+def _orders(problem: Problem, pieces: Sequence[Piece], reorder: bool) -> Iterator[list[int]]:
+    """Ties can make the order with the least live impossible to pack, so more cautious ones follow it."""
+    if reorder and pieces:
+        yield choose_order(problem, pieces)
+        yield choose_order(problem, reserved_early(pieces, [x for x, _ in _anchors(problem, problem.ties)]))
+    yield list(range(len(problem.steps)))
 
 
 def _rank(problem: Problem, plan: Plan) -> tuple[int, ...]:

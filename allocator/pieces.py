@@ -1,7 +1,8 @@
 """Tensors cut where their readers differ, so that each part can be freed when its last reader has run."""
 
 from bisect import bisect_left
-from itertools import groupby, pairwise
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from kpuc.allocator.problem import Problem, Span
@@ -13,17 +14,8 @@ class Piece(NamedTuple):
     readers: list[int]
 
 
-def whole_pieces(pieces: list[Piece]) -> list[Piece]:
-    """One for each tensor."""
-    joined = []
-    for tensor, run in groupby(pieces, key=lambda piece: piece.span.tensor):
-        parts = list(run)
-        readers = list(dict.fromkeys(reader for part in parts for reader in part.readers))
-        joined.append(Piece(Span(tensor, 0, parts[-1].span.stop), parts[0].writer, readers))
-    return joined
-
-
 def cut_pieces(problem: Problem) -> list[Piece]:
+    """In the order of their writers."""
     borders = [{0, tensor.size} for tensor in problem.tensors]
     for step in problem.steps:
         for tensor, start, stop in step.reads:
@@ -37,3 +29,16 @@ def cut_pieces(problem: Problem) -> list[Piece]:
         for tensor in step.writes:
             pieces[tensor] = [Piece(Span(tensor, *ends), index, []) for ends in pairwise(cuts[tensor])]
     return [piece for each in pieces.values() for piece in each]
+
+
+def reserved_early(pieces: Sequence[Piece], groups: Sequence[int]) -> list[Piece]:
+    """As if each piece were live from when the first tensor of its group is written.
+
+    The originals stay, empty, because they say which step must precede which.
+    """
+    firsts: dict[int, int] = {}
+    early = []
+    for span, writer, readers in pieces:
+        first = firsts.setdefault(groups[span.tensor], writer)
+        early.append(Piece(span, first, readers if first == writer else [writer, *readers]))
+    return early + [piece._replace(span=piece.span._replace(stop=piece.span.start)) for piece in pieces]

@@ -1,4 +1,4 @@
-"""benchmarks/memory.py has every model. These are the small ones, where a few bytes count most."""
+"""benchmarks/memory.py has every model. These are the small ones, and the one that is hardest to pack."""
 
 import pytest
 
@@ -8,7 +8,9 @@ from kpuc.driver.options import BuildOptions
 from kpuc.toolchain.importer.load import import_model
 
 
-@pytest.mark.parametrize("name", ["mnist_valid", "kws_dscnn", "resnet8_cifar10", "toycar_autoencoder"])
+@pytest.mark.parametrize(
+    "name", ["mnist_valid", "kws_dscnn", "resnet8_cifar10", "toycar_autoencoder", "yolox_nano_224"]
+)
 def test_memory_is_near_its_bounds_and_below_nncase(corpus, name):
     model = corpus_models(corpus)[name]
     options = BuildOptions(preprocessing=model.preprocessing)
