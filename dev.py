@@ -43,6 +43,7 @@ def main() -> None:
             run(PROGRAMS / "python", "-m", f"samples.{name}", *arguments)
         case ["test", *arguments]:
             install("metal,test")
+            os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # The test processes already use every core.
             run(PROGRAMS / "python", "-m", "pytest", "--numprocesses=auto", "--maxprocesses=4", *arguments)
         case ["lint"]:
             install("metal,test,lint")

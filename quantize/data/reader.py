@@ -77,8 +77,7 @@ class Reader:
             content = _read_bytes(path)
         else:
             content = open_arrays(path) if suffix in ARRAY_SUFFIXES else open_picture(path)
-        for sample in self._any(content, name):
-            yield replace(sample, path=path) if sample.name == name else sample
+        return self._any(content, name)
 
     def _folder(self, folder: Path) -> Iterator[Sample]:
         files = data_files(folder)
@@ -111,7 +110,7 @@ class Reader:
                     "Give each input the same number of samples.",
                 )
             first = parts[0].name.replace(f" ({self.specs[0].name})", "")
-            yield Sample(tuple(part.values[0] for part in parts), first, parts[0].path)
+            yield Sample(tuple(part.values[0] for part in parts), first)
 
     def _in_input_order(self, by_name: Mapping[str, object], name: str) -> list[object]:
         if len(by_name) == len(self.specs) == 1:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -51,8 +50,6 @@ class Sample:
     """One for each input."""
     name: str
     """For people: the file's path within its folder, or a place in an array."""
-    path: Path | None = None
-    """The file, if it holds this sample alone."""
 
 
 def stack_samples(samples: Sequence[Sequence[Array]]) -> tuple[Array, ...]:

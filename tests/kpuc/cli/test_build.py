@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from PIL import Image
 
 from tests.support.cli import kpuc, kpuc_json
 from tests.support.onnx_nets import Net, run_onnxruntime
@@ -47,6 +48,17 @@ def test_a_refusal_gives_its_cause_and_leaves_earlier_files(here, arguments, sta
     result = kpuc("build", *arguments, "-o", "model.kmodel", status=status)
     assert words in result.stderr and "\x1b" not in result.stderr and not result.stdout
     assert {path: path.read_bytes() for path in here.glob("*.*")} == before
+
+
+def test_a_messy_folder_gives_the_bytes_of_a_clean_one(here):
+    for index, path in enumerate(sorted((here / "pictures").rglob("*.png"))):
+        picture = Image.open(path).convert("RGBA" if index % 2 else "RGB")
+        path.unlink()
+        picture.save(path.with_suffix(".PNG" if index % 2 else ".bmp"))
+    (here / "pictures/star/broken.jpg").write_bytes(b"\xff\xd8\xff")
+    (here / "pictures/.DS_Store").write_bytes(b"\0")
+    assert "broken.jpg" in kpuc("build", "model.onnx", "--dataset", "pictures", "-o", "messy.kmodel").stderr
+    assert (here / "messy.kmodel").read_bytes() == (here / "model.kmodel").read_bytes()
 
 
 def test_a_refusal_is_json_too(here):
