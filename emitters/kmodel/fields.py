@@ -47,7 +47,7 @@ class FieldError(ConstructError, ValueError):  # type: ignore[misc]
 def record(cls: type[T]) -> type[T]:
     # Generating a docstring and a repr for each of some sixty records would slow every command's start.
     cls.__doc__ = cls.__doc__ or cls.__name__
-    cls.__repr__ = _describe  # type: ignore[method-assign, assignment]
+    cls.__repr__ = _describe  # type: ignore[method-assign]
     return dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)(cls)
 
 
