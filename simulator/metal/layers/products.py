@@ -128,6 +128,9 @@ def _multiply(
         tiling, workgroups = "tiled", matrices * ceil_div(rows, _TILE) * ceil_div(columns, _TILE)
     else:
         tiling, workgroups = "thin", ceil_div(matrices * rows * ceil_div(columns, 4), GROUP_THREADS)
+        if arithmetic is Arithmetic.HALF:
+            # Memory limits these, so 16 bits gain nothing; and means and variances would leave their range.
+            arithmetic = Arithmetic.SINGLE
     files = tuple(f"products/{name}" for name in (operands, tiling, "sums", *arithmetic.value))
     for span in passes(taps):
         plan.dispatch(

@@ -140,13 +140,22 @@ def test_half_is_coarser_but_close(gpu):
     assert "changes nothing" in Simulator(small_kmodel(), "metal", half=True).description
 
 
+def test_half_leaves_a_variance_in_range():
+    layer, inputs = matmul(16, 4000, 1)
+    x = [np.square(300 * normal(0, 16, 4000)), np.full(4000, 1 / 4000, np.float32)]
+    found, expected = on_both(v4_model([layer], inputs), x)
+    halved = Simulator(write_kmodel(v4_model([layer], inputs)), "metal", half=True).run(x)[0]
+    np.testing.assert_allclose(found, expected, rtol=1e-4)
+    np.testing.assert_array_equal(halved, found)
+
+
 def test_half_says_so_where_the_adapter_lacks_it(gpu):
-    layer, inputs = matmul(1, 30, 4)
-    b = normal(1, 30, 4)
+    layer, inputs = matmul(8, 30, 8)
+    b = normal(1, 30, 8)
     model = v4_model(
         [replace(layer, b=floats(0, b.size, Memory.CONSTANTS))], inputs[:1], constants=b.tobytes()
     )
     job = Job(model=model, inputs=input_regions(model), probes=(Probe(1, *output_regions(model)),), half=True)
-    runner, a = GpuRunner(replace(gpu, has_half=False), job), normal(0, 1, 1, 1, 1, 30)
-    np.testing.assert_allclose(runner.run([a])[0][0], a.ravel() @ b + layer.bias, atol=1e-5)
+    runner, a = GpuRunner(replace(gpu, has_half=False), job), normal(0, 1, 1, 1, 8, 30)
+    np.testing.assert_allclose(runner.run([a])[0][0], (a @ b + layer.bias).ravel(), atol=1e-5)
     assert "the adapter has no 16-bit ones" in runner.description
