@@ -32,7 +32,8 @@ def build(model: CorpusModel) -> kpuc.Model:
     """The models with no target are too large for the chip, and are built to run on the host."""
     if not model.targets:
         return kpuc.build(model.path, float=True, ram="unlimited")
-    options = model.options | {"dataset": model_inputs(model, _CALIBRATION_SAMPLES, calibration=True)}
+    options = model.options
+    options["dataset"] = model_inputs(model, _CALIBRATION_SAMPLES, calibration=True)
     return kpuc.build(model.path, **options)
 
 

@@ -16,7 +16,7 @@ from kpuc.toolchain.importer.structure import needed_nodes, tensors_read
 from kpuc.toolchain.importer.tensors import FLOAT, Dtype, is_float, to_array
 from kpuc.toolchain.ir.graph import upstream
 from kpuc.toolchain.ir.layer import Layer
-from kpuc.toolchain.ir.layers import Input
+from kpuc.toolchain.ir.layers import Input, KnownRange
 
 _TRAIN_AGAIN = "Training diverged, or the export is broken. Export an earlier checkpoint, or train again."
 _MASKED_SCORE = np.float32(-1e4)
@@ -174,7 +174,9 @@ class Walk:
         for layer in list(upstream(tensors, known=self._layers)):
             limits.check_shape(layer.shape)
             rewired = layer.with_inputs([new.get(x, x) for x in layer.inputs])
-            new[layer] = replace(rewired, origin=origin, tensor=tensors.get(layer, ""))
+            # The model names only the codes, but reports compare the values that they stand for.
+            unnamed = f"{node.proto.output[0]} (dequantized)" if isinstance(layer, KnownRange) else ""
+            new[layer] = replace(rewired, origin=origin, tensor=tensors.get(layer, unnamed))
         self._layers.update(new.values())
         behind = tuple(dict.fromkeys(x for name in sources for x in self._inputs_behind.get(name, ())))
         for name, result in named:

@@ -4,7 +4,7 @@ from onnx import numpy_helper
 
 import kpuc
 from kpuc.accuracy.error import MOST_DB, ErrorMeter
-from tests.support.onnx_nets import Net, run_onnxruntime
+from tests.support.onnx_nets import Net, random_inputs, run_onnxruntime
 
 
 @pytest.fixture(scope="module", params=["v3", "v4"])
@@ -47,3 +47,27 @@ def test_the_meter_always_gives_a_finite_figure(found, expected, decibels):
     meter = ErrorMeter()
     meter.add(np.array(found), np.array(expected))
     assert meter.sqnr_db == pytest.approx(decibels) and -1 <= meter.cosine <= 1
+
+
+def dense_layers(net):
+    return net.dense(net.Relu(net.dense(net.Relu(net.dense(net.input(1, 64), 64)), 64)), 16)
+
+
+def one_dimensional(net):
+    return net.Conv(net.Relu(net.Conv(net.input(1, 16, 40), net.random(32, 16, 3))), net.random(16, 32, 3))
+
+
+def already_quantized(net):
+    x = net.input(1, 3, 8, 8)
+    for _ in range(2):
+        x = net.DequantizeLinear(net.QuantizeLinear(net.conv(x, 8), 0.03), 0.03)
+    return x
+
+
+@pytest.mark.parametrize("network", [dense_layers, one_dimensional, already_quantized])
+def test_rewritten_layers_keep_their_rows(network):
+    net = Net()
+    model = net.model(network(net))
+    data = random_inputs(model, samples=32)
+    layers = kpuc.build(model, data).validate(against=model, dataset=data).accuracy.layers
+    assert len(layers) >= 2 and all(layer.added_db > 20 for layer in layers)
