@@ -13,8 +13,8 @@ from kpuc.toolchain.ir.arrays import Array, Floats
 
 _FREAKS = 0.025
 _TAIL_VALUES = 24
-# Half of the samples set a narrower range than all of them will, and so overstate the clipping.
-_CLIPPING_COST = 0.5
+# Rounding errors cancel in the sums that follow. Clipping errors have one sign, and come in patches.
+_CLIPPING_COST = 6.0
 _CELLS_PER_PEAK = 3.0
 
 
