@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
 from rich.table import Column, Table
@@ -142,7 +143,9 @@ class _Drawing:
         for row, cells in reversed(list(enumerate(self._cells(width)))):
             label = {0: memory.start, _MAP_ROWS - 1: memory.stop}.get(row)
             margin = f"{'' if label is None else memory.address_text(label):>{_LABEL_WIDTH}} "
-            yield Text.assemble((margin, "dim"), *cells, no_wrap=True, overflow="crop")
+            # Rich takes as long over one styled character as over a run of them.
+            runs = [(shade * len(list(run)), style) for (shade, style), run in groupby(cells)]
+            yield Text.assemble((margin, "dim"), *runs, no_wrap=True, overflow="crop")
         axis = ""
         for tick in range(0, self.layers, round_step(self.layers, max(width // 6, 1))):
             axis = f"{axis:<{(tick + 1) * width // columns}}{tick} "
