@@ -5,7 +5,7 @@ from itertools import product
 
 import numpy as np
 
-from kpuc.toolchain.chip import tensor_lines
+from kpuc.toolchain.chip import KPU_LINES, tensor_lines
 from kpuc.toolchain.ir.arrays import Floats, Ints, Pair
 from kpuc.toolchain.ir.windows import Window
 from kpuc.toolchain.lowering.builder import Builder, Unavailable
@@ -17,6 +17,7 @@ from kpuc.toolchain.lowering.taps import TapPlan, best_plan
 from kpuc.toolchain.program.kpu_steps import Fill
 
 _MOST_COPIES = 100
+MOST_COPY_LINES = KPU_LINES * 7 // 8
 # With more filters than this for each channel, a depthwise layer for each filter cannot pay.
 _MOST_MULTIPLIER = 4
 
@@ -68,6 +69,8 @@ def _dense_window(
     b: Builder, x: Map, weights: Floats, bias: Floats, reads: Ints, window: Window, *, halve: bool
 ) -> Map:
     copies, kernels = _copies(b, x, weights, window, halve=halve)
+    if len(copies) > 1 and len(copies) * tensor_lines(len(x.planes), *copies[0].extents) > MOST_COPY_LINES:
+        raise Unavailable(f"the shifted copies for its {window} kernel do not fit in KPU RAM")
     joined = replace(copies[0], planes=tuple(plane for copy in copies for plane in copy.planes))
     all_reads = np.hstack([reads + index * len(x.planes) for index in range(len(copies))])
     all_kernels = np.concatenate(kernels, axis=1)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from kpuc.toolchain import latency
-from kpuc.toolchain.chip import CHANNELS, KPU_LINES
+from kpuc.toolchain.chip import CHANNELS, KPU_LINES, tensor_lines
 from kpuc.toolchain.cpu.chunks import in_chunks
 from kpuc.toolchain.cpu.l2 import with_l2_layers
 from kpuc.toolchain.ir.graph import Graph
@@ -29,6 +29,7 @@ from kpuc.toolchain.lowering.fallback import cpu_reason, on_cpu
 from kpuc.toolchain.lowering.frames import Axis
 from kpuc.toolchain.lowering.fusing import can_fuse, labelled
 from kpuc.toolchain.lowering.maps import Map, planes_of
+from kpuc.toolchain.lowering.phases import with_phases
 from kpuc.toolchain.lowering.placement import with_consistent_views, with_input_layer
 from kpuc.toolchain.lowering.rules import Way, is_sum, kpu_ways
 from kpuc.toolchain.lowering.stripes import in_stripes
@@ -42,6 +43,8 @@ from kpuc.toolchain.target import Target
 
 # Channels may share a grid if each spans at least this much of their common range.
 _ALIKE_SHARE = 0.7
+# In layers. A residual block is shorter, and a skip connection longer.
+_LONG_WAIT = 10
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,8 @@ class Splitting:
     """By channels."""
     stripe_lines: int
     """By rows."""
+    spills: bool = False
+    """Whether large maps wait in main memory for a reader that comes much later."""
 
 
 SPLITTINGS = (
@@ -59,8 +64,9 @@ SPLITTINGS = (
     Splitting(KPU_LINES // 4, 8 * KPU_LINES),
     Splitting(KPU_LINES // 16, 8 * KPU_LINES),
     Splitting(KPU_LINES // 8, KPU_LINES // 2),
-    Splitting(KPU_LINES // 16, KPU_LINES // 4),
-    Splitting(KPU_LINES // 32, KPU_LINES // 10),
+    Splitting(KPU_LINES // 8, KPU_LINES // 2, spills=True),
+    Splitting(KPU_LINES // 16, KPU_LINES // 4, spills=True),
+    Splitting(KPU_LINES // 32, KPU_LINES // 10, spills=True),
 )
 
 
@@ -74,18 +80,19 @@ def lower(
 ) -> Program:
     """Raises Inexpressible if the target's format cannot run the graph."""
     if target.quantized:
-        graph = in_stripes(graph, splitting.stripe_lines)
+        graph = in_stripes(with_phases(graph), splitting.stripe_lines)
     if target.version == 3 and len(graph.inputs) != 1:
         raise Inexpressible(_named(graph.inputs[-1]), 3, "it takes only one input")
     if target.version == 3:
         graph = with_l2_layers(graph)
-    lowering = _Lowering(graph, statistics, Builder(target, splitting.piece_lines))
+    lowering = _Lowering(graph, statistics, Builder(target, splitting.piece_lines), spills=splitting.spills)
     return in_chunks(with_consistent_views(with_input_layer(lowering.program(coded_inputs))))
 
 
 class _Lowering:
-    def __init__(self, graph: Graph, statistics: Statistics, b: Builder) -> None:
-        self.graph, self.b = graph, b
+    def __init__(self, graph: Graph, statistics: Statistics, b: Builder, *, spills: bool) -> None:
+        self.graph, self.b, self.spills = graph, b, spills
+        self.positions = {layer: position for position, layer in enumerate(graph.layers)}
         self.values: dict[Layer, Value] = {}
         self.reasons: dict[str, CpuReason] = {}
         self.alike = {layer.tensor for layer, ranges in statistics.items() if _are_alike(ranges)} - {""}
@@ -100,7 +107,7 @@ class _Lowering:
             self._keep(old, self._input(old, new))
         for layer in self.graph.layers[len(inputs) :]:
             self.b.origin = layer.origin or self.b.origin
-            self._keep(layer, self._lowered(layer, [self.values[x] for x in layer.inputs]))
+            self._keep(layer, self._lowered(layer, [self._operand(x, layer) for x in layer.inputs]))
         return Program(
             inputs=inputs,
             outputs=tuple(self.values[x].as_floats(self.b, is_output=True) for x in self.graph.outputs),
@@ -108,6 +115,19 @@ class _Lowering:
             target=self.b.target,
             cpu_reasons=self.reasons,
         )
+
+    def _operand(self, x: Layer, reader: Layer) -> Value:
+        value = self.values[x]
+        waits = self.spills and self.positions[reader] - self.positions[x] > _LONG_WAIT
+        if (
+            not waits
+            or value.map is None
+            or tensor_lines(len(value.map.planes), *value.map.extents) < self.b.piece_lines
+        ):
+            return value
+        codes = value.as_codes(self.b)
+        self.b.keep([codes])
+        return Value(value.shape, codes)
 
     def _keep(self, layer: Layer, value: Value) -> None:
         self.b.keep(value.roots)

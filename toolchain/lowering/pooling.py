@@ -1,5 +1,6 @@
 """Pools of any size as chains of the KPU's 2×2 pools, or as depthwise convolutions."""
 
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +11,9 @@ from kpuc.toolchain.lowering.builder import Builder, Unavailable
 from kpuc.toolchain.lowering.convolutions import convolved
 from kpuc.toolchain.lowering.copies import pooled
 from kpuc.toolchain.lowering.frames import Axis
+from kpuc.toolchain.lowering.linear import summed
 from kpuc.toolchain.lowering.maps import Map
-from kpuc.toolchain.lowering.reframing import compact, reframed
+from kpuc.toolchain.lowering.reframing import compact, joined, reframed
 
 HALVING = Window(size=(2, 2), strides=(2, 2))
 
@@ -35,7 +37,7 @@ def pool(b: Builder, x: Map, kind: str, window: Window) -> Map:
     if kind == "max":
         return _chained(b, compact(b, x), window, PoolType.MAX_2)
     if kind == "mean" and window.is_padded:
-        raise Unavailable("it averages fewer cells at the edges of the map")
+        return _mean_of_inside(b, x, window)
     ways = [lambda: compact(b, box_filtered(b, x, window, 1 / np.prod(window.size) if kind == "mean" else 1))]
     if kind == "mean" and window == HALVING and not b.target.conservative:
         ways.append(lambda: _chained(b, compact(b, x), window, PoolType.MEAN_2))
@@ -45,6 +47,33 @@ def pool(b: Builder, x: Map, kind: str, window: Window) -> Map:
 def box_filtered(b: Builder, x: Map, window: Window, factor: float) -> Map:
     weights = np.full((len(x.planes), 1, *window.size), factor, np.float32)
     return convolved(b, x, weights, np.zeros(len(x.planes), np.float32), window)
+
+
+def _mean_of_inside(b: Builder, x: Map, window: Window) -> Map:
+    """Edge windows hold fewer cells. Copies of the sums with their edges zeroed let them weigh more."""
+    sums = compact(b, box_filtered(b, x, window, 1))
+    terms = []
+    for index, length in enumerate(x.shape[1:]):
+        starts = np.arange(window.count(index, length)) * window.strides[index] - window.pads[index][0]
+        cells = starts[:, None] + np.arange(window.size[index]) * window.dilations[index]
+        counts = ((cells >= 0) & (cells < length)).sum(axis=1)
+        least, most = counts.min(), counts.max()
+        full = np.flatnonzero(counts == most)
+        if not least or len(full) != np.ptp(full) + 1 or len(set(counts.tolist())) > 2:
+            raise Unavailable("it averages many different numbers of cells at the edges of the map")
+        inner = [(slice(full[0], full[-1] + 1), 1 / most - 1 / least)] if least < most else []
+        terms.append([(slice(None), 1 / least), *inner])
+    parts, factors = [], []
+    for (rows, row_factor), (columns, column_factor) in product(*terms):
+        part = sums.picked(rows, columns)
+        fills = (
+            a.filled("junk" if a == whole else "zero")
+            for a, whole in ((part.rows, sums.rows), (part.columns, sums.columns))
+        )
+        parts.append(reframed(b, part, *fills).framed(sums.rows.filled("junk"), sums.columns.filled("junk")))
+        factors.append(row_factor * column_factor)
+    weights = np.tile(np.array(factors, np.float32), (len(x.planes), 1))
+    return summed(b, joined(b, parts), weights, np.zeros(len(x.planes), np.float32))
 
 
 def _chained(b: Builder, x: Map, window: Window, strided: PoolType) -> Map:

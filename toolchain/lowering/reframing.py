@@ -5,14 +5,13 @@ from dataclasses import replace
 from functools import partial
 from itertools import zip_longest
 
-from kpuc.toolchain.chip import ROWS, PoolType
+from kpuc.toolchain.chip import KPU_LINES, ROWS, PoolType, tensor_lines
 from kpuc.toolchain.lowering.builder import Builder, Unavailable
 from kpuc.toolchain.lowering.copies import pooled, slid, stacked
 from kpuc.toolchain.lowering.downloads import download
 from kpuc.toolchain.lowering.frames import Axis, narrowest, same_layout, slides
 from kpuc.toolchain.lowering.maps import Map
 from kpuc.toolchain.lowering.uploads import require_size, upload
-
 
 # Up to this many slides always beat the other ways. Past the second figure they never do.
 _FEW_SLIDES = 8
@@ -118,6 +117,8 @@ def joined_rows(b: Builder, maps: Sequence[Map]) -> Map:
     maps = [compact(b, x) for x in maps]
     rows, columns = Axis.holding(sum(x.rows.length for x in maps)), maps[0].columns.filled("junk")
     require_size(rows, columns)
+    if tensor_lines(len(maps[0].planes), rows.extent, columns.extent) > KPU_LINES // 2:
+        raise Unavailable("the joined map would crowd KPU RAM")
     strips, top = [], 0
     for x in maps:
         if problem := ROWS.violation(x.rows.length):

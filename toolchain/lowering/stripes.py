@@ -8,12 +8,15 @@ import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from kpuc.toolchain.chip import COLUMNS, ROWS, ceil_div, round_up, tensor_lines
+from kpuc.toolchain.chip import COLUMNS, KPU_LINES, ROWS, ceil_div, round_up, tensor_lines
 from kpuc.toolchain.ir.graph import Graph
 from kpuc.toolchain.ir.layer import Layer, ShapeError
 from kpuc.toolchain.ir.layers import Binary, ChannelAffine, Conv, Curve, KnownRange, Pool
 from kpuc.toolchain.ir.moves import Concat, Gather, Slice, slice_axis
+from kpuc.toolchain.lowering.convolutions import MOST_COPY_LINES
+from kpuc.toolchain.lowering.frames import Axis
 from kpuc.toolchain.lowering.rules import is_sum
+from kpuc.toolchain.lowering.taps import best_plan
 
 _ROWS_AXIS, _COLUMNS_AXIS = 2, 3
 
@@ -27,7 +30,27 @@ class _Reach(NamedTuple):
 
 def in_stripes(graph: Graph, most_lines: int) -> Graph:
     graph = _Striper(graph, _COLUMNS_AXIS, COLUMNS.most, math.inf).striped()
+    if any(
+        _lines_read_at_once(layer) > MOST_COPY_LINES for layer in graph.layers
+    ):  # No cut by channels helps.
+        most_lines = min(most_lines, KPU_LINES // 2)
     return _Striper(graph, _ROWS_AXIS, ROWS.most, most_lines).striped()
+
+
+def _lines_read_at_once(layer: Layer) -> int:
+    """A dense layer needs all of its input together, and all the shifted copies of it."""
+    if not isinstance(layer, Conv) or layer.groups > 1 or layer.shape[0] != 1:
+        return 0
+    plans = (
+        best_plan(Axis.holding(length), layer.window, index, halve=False, conservative=True)
+        for index, length in enumerate(layer.x.shape[2:])
+    )
+    is_dense_layer = layer.size == len(layer.bias)
+    return (
+        0
+        if is_dense_layer
+        else math.prod(len(plan.copies) for plan in plans) * tensor_lines(*layer.x.shape[1:])
+    )
 
 
 @dataclass
@@ -86,7 +109,7 @@ class _Striper:
         home: dict[Layer, _Region] = {}
         for layer in self.graph.layers:
             step = self._step(layer)
-            if step is None or max(map(self._excess, (layer, *layer.inputs))) <= 1:
+            if step is None or self._layer_excess(layer) <= 1:
                 continue
             starts = {
                 (home[x].length, home[x][x].stride) if x in home else (x.shape[self.axis], 1)
@@ -103,18 +126,19 @@ class _Striper:
         return [region for region in by_length.values() if self._plan(region)]
 
     def _plan(self, region: "_Region") -> bool:
-        """Cut into the fewest stripes that fit, if there is such a cut and any layer needs the KPU."""
+        """Cut into the fewest stripes that fit, if the map is long enough and any layer needs the KPU."""
         if not any(isinstance(layer, Conv | Pool) for layer in region):
             return False
         unit = math.lcm(*(reach.stride for reach in region.values()))
         halo = round_up(max(reach.halo for reach in region.values()), unit)
-        excess = max(self._excess(x) for layer in region for x in (layer, *layer.inputs))
-        height = int(region.length / excess - 2 * halo) // unit * unit
-        if height < 2 * max(halo, ROWS.least * unit // 2):
+        excess = max(map(self._layer_excess, region))
+        # Thinner stripes than this would be mostly overlap, so they may have to exceed the limit.
+        height = max(int(region.length / excess - 2 * halo) // unit * unit, 2 * halo, ROWS.least * unit)
+        if height >= region.length:
             return False
         height = round_up(ceil_div(region.length, ceil_div(region.length, height)), unit)
         starts = list(range(0, region.length, height))
-        if region.length - starts[-1] <= halo + unit:
+        if len(starts) > 1 and region.length - starts[-1] <= halo + unit:
             starts[-1] -= round_up(height // 2, unit)
         for start, stop in zip(starts, [*starts[1:], region.length], strict=True):
             region.stripes.append(
@@ -122,11 +146,13 @@ class _Striper:
             )
         return True
 
-    def _excess(self, x: Layer) -> float:
-        """How many times too large a map is."""
-        if len(x.shape) != 4 or x.shape[0] != 1:
-            return 0
-        return max(x.shape[self.axis] / self.most_length, tensor_lines(*x.shape[1:]) / self.most_lines)
+    def _layer_excess(self, layer: Layer) -> float:
+        """How many times too large the layer's maps are."""
+        maps = [x.shape[1:] for x in (layer, *layer.inputs)]
+        excess = max(
+            max(m[self.axis - 1] / self.most_length, tensor_lines(*m) / self.most_lines) for m in maps
+        )
+        return max(excess, _lines_read_at_once(layer) / self.most_lines)
 
     def _step(self, layer: Layer) -> _Reach | None:
         """For a layer whose cells depend only on nearby ones."""

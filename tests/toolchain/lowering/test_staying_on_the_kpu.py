@@ -3,13 +3,19 @@
 import numpy as np
 import pytest
 
-from kpuc.toolchain.chip import KPU_RAM_BYTES, PoolType
+from kpuc.emitters.emit.memory import plan_memory
+from kpuc.toolchain.chip import KPU_LINES, KPU_RAM_BYTES, PoolType
+from kpuc.toolchain.importer.load import import_model
+from kpuc.toolchain.ir.graph import evaluate
 from kpuc.toolchain.ir.layers import Conv, Softmax
 from kpuc.toolchain.lowering import precedent
+from kpuc.toolchain.lowering.lower import Splitting, lower
 from kpuc.toolchain.program.crossings import Download, Quantize
 from kpuc.toolchain.program.kpu_steps import KpuConv, KpuCopy, KpuLayer, Stack, Upload, View
+from kpuc.toolchain.rewrites.simplify import simplify
+from kpuc.toolchain.target import Target
 from tests.support.builds import checked_build, steps
-from tests.support.onnx_nets import Net, random_inputs
+from tests.support.onnx_nets import Net, assert_close, random_inputs, run_onnxruntime
 
 TENSORFLOW = [0, 0, 1, 1]
 
@@ -168,6 +174,14 @@ def test_large_and_dilated_kernels_use_shifted_copies(net, window):
     assert any(any(copy.offset) for copy in steps(built, KpuCopy))
 
 
+@pytest.mark.parametrize(("kernel", "stride", "pads"), [(7, 2, 3), (11, 4, 0), (8, 8, 0), (7, 3, 2)])
+def test_large_strided_kernels_run_on_the_phases(net, kernel, stride, pads):
+    x = net.Relu(net.conv(net.input(1, 2, 66, 67), 12, kernel, stride, pads))
+    built = checked_build(net.model(x))
+    assert not steps(built, Conv)
+    assert max(layer.x.shape[1] for layer in steps(built, KpuConv)) < 40
+
+
 def test_space_to_depth(net):
     built = on_kpu(net, net.Relu(net.conv(net.SpaceToDepth(stem(net, 4, 32, 32), blocksize=2), 8)))
     assert sorted(pools(built)) == [PoolType.PICK_LEFT_2] * 2 + [PoolType.PICK_RIGHT_2] * 2
@@ -193,6 +207,12 @@ def test_average_pools(net):
     x = net.AveragePool(stem(net), kernel_shape=[2, 2], strides=[2, 2])
     x = net.AveragePool(x, kernel_shape=[3, 3], pads=[1] * 4, count_include_pad=1)
     assert pools(on_kpu(net, x)) == [PoolType.MEAN_2]
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_a_mean_that_leaves_out_the_padding(net, stride):
+    x = net.AveragePool(stem(net, 8, 24, 24), kernel_shape=[3, 3], strides=[stride] * 2, pads=[1] * 4)
+    on_kpu(net, net.Relu(x))
 
 
 def test_prelu_halves_join_in_the_next_weights(net):
@@ -249,6 +269,23 @@ def test_maps_beyond_kpu_ram_run_in_stripes(net):
     built = checked_build(model, inputs=random_inputs(model, 2))
     assert max(layer.x.shape[1] for layer in steps(built, KpuConv)) < 200
     assert not steps(built, Conv)
+
+
+def test_a_long_skip_connection_waits_in_main_memory(net):
+    skip = net.Relu(net.conv(net.input(1, 1, 128, 256), 24))
+    x = skip
+    for _ in range(6):
+        x = net.Relu(net.conv(x, 24))
+    model = net.model(net.conv(net.Add(x, skip), 1))
+    graph = simplify(import_model(model), quantized=True)
+    sizes = []
+    for spills in (False, True):
+        splitting = Splitting(KPU_LINES // 8, KPU_LINES, spills=spills)
+        program = lower(graph, {}, Target(version=4), coded_inputs=[True], splitting=splitting)
+        sizes.append(plan_memory(program).kpu_lines)
+    assert sizes[0] > KPU_LINES >= sizes[1]
+    inputs = random_inputs(model)
+    assert_close(evaluate(program, inputs), run_onnxruntime(model, inputs))
 
 
 @pytest.mark.parametrize(("height", "width"), [(300, 40), (301, 12), (8, 600)])
