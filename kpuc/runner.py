@@ -18,6 +18,7 @@ from kpuc.simulator.trace import Trace, record_trace
 from kpuc.toolchain.inputs import InputSpec, Preprocessing
 from kpuc.toolchain.ir.arrays import Array
 
+MOST_TRACED_SAMPLES = 16
 _BATCH_BYTES = 2 << 20
 # Enough to keep every core busy.
 _LEAST_IN_BATCH = 64
@@ -99,7 +100,11 @@ class Runner:
     ) -> Trace:
         notes = self.sidecar.layers if self.sidecar else ()
         return record_trace(
-            self.simulator, self._device_inputs(samples), notes=notes, device_ms=device_ms, until=until
+            self.simulator,
+            self._device_inputs(islice(samples, MOST_TRACED_SAMPLES)),
+            notes=notes,
+            device_ms=device_ms,
+            until=until,
         )
 
     def _device_inputs(self, samples: Iterable[Sample]) -> tuple[Array, ...]:

@@ -10,12 +10,10 @@ from kpuc.accuracy.layers import LayerComparison
 from kpuc.accuracy.results import Accuracy, OutputAccuracy
 from kpuc.quantize.data.labels import UNLABELLED, Labels, true_classes
 from kpuc.quantize.data.values import Sample
-from kpuc.runner import Runner
+from kpuc.runner import MOST_TRACED_SAMPLES, Runner
 from kpuc.toolchain.errors import DataError
 from kpuc.toolchain.ir.arrays import Array
 from kpuc.toolchain.ir.graph import Graph, evaluate
-
-_MOST_TRACED_SAMPLES = 16
 
 
 def measure(
@@ -84,5 +82,5 @@ class _EvenSpread:
         if self._seen % self._step == 0:
             self.kept.append(sample)
         self._seen += 1
-        if len(self.kept) > _MOST_TRACED_SAMPLES:
+        if len(self.kept) > MOST_TRACED_SAMPLES:
             self.kept, self._step = self.kept[::2], self._step * 2

@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from io import StringIO
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -40,7 +39,6 @@ if TYPE_CHECKING:
     from kpuc.toolchain.ir.arrays import Array
 
 _SUMMARY_COLUMNS = 110
-_MOST_TRACED_SAMPLES = 16
 
 
 @dataclass(frozen=True)
@@ -126,7 +124,7 @@ class Model:
 
         runner = self.runner(backend, 1, half)
         device_ms = [time.us / 1000 for time in self._inspection.estimate.layers]
-        return runner.trace(islice(Reader(runner.specs).read(inputs), _MOST_TRACED_SAMPLES), device_ms, until)
+        return runner.trace(Reader(runner.specs).read(inputs), device_ms, until)
 
     def validate(
         self,

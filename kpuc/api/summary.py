@@ -1,6 +1,6 @@
 """The few lines that tell a user what was built, and what the board must supply."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,7 @@ from kpuc.accuracy.results import Accuracy
 from kpuc.emitters.sidecar import InputNote, Sidecar
 from kpuc.reports.inspection import Inspection
 from kpuc.reports.phrases import format_text
-from kpuc.reports.ports import Port
+from kpuc.reports.ports import Port, per_plane
 from kpuc.reports.terminal import render_time
 from kpuc.reports.text import Encodable, printable, shape_text, size_text
 
@@ -70,7 +70,7 @@ def _rows(
         if note and note.grid is not None:
             yield (
                 "",
-                f"scale {_numbers(note.grid.scale.tolist())}, zero point {_numbers(note.grid.zero.tolist())}",
+                f"scale {per_plane(note.grid.scale)}, zero point {per_plane(note.grid.zero)}",
             )
     for port in inspection.outputs:
         yield "Output", f"{port.name}: {shape_text(port.shape)} {port.dtype}"
@@ -100,12 +100,5 @@ def _bytes_text(port: Port) -> str:
 
 def _preprocessing_text(note: InputNote) -> str:
     steps = note.spec.preprocessing
-    formula = f"(pixel - {_numbers(steps.mean)}) / {_numbers(steps.std)}{', in BGR order' * steps.bgr}"
+    formula = f"(pixel - {per_plane(steps.mean)}) / {per_plane(steps.std)}{', in BGR order' * steps.bgr}"
     return f"the model sees {formula}" if note.spec.coded else f"`kpuc run` reads pictures as {formula}"
-
-
-def _numbers(values: Sequence[float]) -> str:
-    texts = [f"{value:.6g}" for value in values]
-    if len(set(texts)) == 1:
-        return texts[0]
-    return f"[{', '.join(texts)}]"

@@ -4,11 +4,12 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from kpuc.emitters.kmodel.model import Kmodel
 from kpuc.emitters.kmodel.regions import Region, input_regions, output_regions
 from kpuc.emitters.sidecar import InputNote, Sidecar
-from kpuc.toolchain.ir.arrays import Floats, Shape
+from kpuc.toolchain.ir.arrays import Shape
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +56,7 @@ def output_ports(model: Kmodel, sidecar: Sidecar | None) -> tuple[Port, ...]:
 def _noted_input(region: Region, note: InputNote) -> Port:
     meaning = ""
     if note.grid is not None and not note.takes_pixels:
-        meaning = f"planar codes: round(value / {_per_plane(note.grid.scale)} + {_per_plane(note.grid.zero)})"
+        meaning = f"planar codes: round(value / {per_plane(note.grid.scale)} + {per_plane(note.grid.zero)})"
     return _input(
         note.spec.name, note.spec.board_shape, region, takes_pixels=note.takes_pixels, meaning=meaning
     )
@@ -69,6 +70,6 @@ def _input(name: str, shape: Shape, region: Region, *, takes_pixels: bool, meani
     return Port(name=name, shape=shape, region=region, is_picture=is_picture, meaning=meaning)
 
 
-def _per_plane(values: Floats) -> str:
+def per_plane(values: ArrayLike) -> str:
     texts = [f"{value:.7g}" for value in np.ravel(values)]
     return texts[0] if len(set(texts)) == 1 else f"({', '.join(texts)})"
