@@ -1,4 +1,4 @@
-"""Names for the array and shape types that every stage uses."""
+"""The array and shape types that every stage uses."""
 
 from typing import Any
 
@@ -10,6 +10,8 @@ Pair = tuple[int, int]
 Array = NDArray[Any]
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
+
+FLOAT_BYTES = 4
 
 
 def shape_text(shape: Shape) -> str:

@@ -69,6 +69,10 @@ class Slice(Move):
     x: Layer
     ranges: tuple[range, ...]
 
+    @property
+    def cut_axes(self) -> list[int]:
+        return [axis for axis, kept in enumerate(self.ranges) if kept != range(self.x.shape[axis])]
+
     def derive_shape(self) -> Shape:
         require_shape(
             len(self.ranges) == len(self.x.shape)

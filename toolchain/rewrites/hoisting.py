@@ -106,7 +106,7 @@ def _work_on_operands(x: Layer, work: _Work) -> list[_Work] | None:
                 for index in range(len(x.parts))
             ]
         case Slice():
-            axes = [axis for axis, kept in enumerate(x.ranges) if kept != range(x.x.shape[axis])]
+            axes = x.cut_axes
         case Gather():
             axes = [x.axis]
         case Nearest():

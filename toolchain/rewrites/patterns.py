@@ -106,10 +106,8 @@ class Pick:
 def as_pick(layer: Layer | None) -> Pick | None:
     if isinstance(layer, Gather):
         return Pick(layer.x, layer.axis, layer.indices)
-    if isinstance(layer, Slice):
-        axes = [axis for axis, kept in enumerate(layer.ranges) if kept != range(layer.x.shape[axis])]
-        if len(axes) == 1:
-            return Pick(layer.x, axes[0], np.array(layer.ranges[axes[0]]))
+    if isinstance(layer, Slice) and len(axes := layer.cut_axes) == 1:
+        return Pick(layer.x, axes[0], np.array(layer.ranges[axes[0]]))
     return None
 
 

@@ -4,6 +4,7 @@ import math
 
 from kpuc.toolchain import latency
 from kpuc.toolchain.chip import COLUMNS, ROWS, ceil_div
+from kpuc.toolchain.ir.arrays import FLOAT_BYTES
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import (
     Bilinear,
@@ -24,7 +25,6 @@ from kpuc.toolchain.rewrites.patterns import is_map
 
 # The layers that there is a choice about mostly need v4.
 _VERSION = 4
-_FLOAT_BYTES = 4
 # Memory is as scarce as time: 200 KB of weights has to save a millisecond.
 _US_PER_WEIGHT_BYTE = 0.005
 
@@ -70,13 +70,13 @@ def cpu_us(layer: Layer) -> float:
             return 0
         case Concat(axis=axis):
             # Along the outermost axis, the parts are written in place.
-            return 0 if math.prod(layer.shape[:axis]) == 1 else latency.COPY.us(layer.size * _FLOAT_BYTES)
+            return 0 if math.prod(layer.shape[:axis]) == 1 else latency.COPY.us(layer.size * FLOAT_BYTES)
         case Pad():
             return latency.PAD.us(layer.size)
         case Move():
             return latency.REARRANGE.us(layer.size)
         case Conv():
-            weights_us = layer.weights.size * _FLOAT_BYTES * _US_PER_WEIGHT_BYTE
+            weights_us = layer.weights.size * FLOAT_BYTES * _US_PER_WEIGHT_BYTE
             return latency.MULTIPLY_ADD.us(layer.size * layer.weights[0].size) + weights_us
         case MatMul():
             return latency.MULTIPLY_ADD.us(layer.size * layer.a.shape[-1])
