@@ -4,16 +4,25 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 from kpuc.allocator.checker import plan_faults
 from kpuc.allocator.ordering import choose_order
 from kpuc.allocator.packing import CLOSE_TO_BOUND, Box, live_bound, pack
 from kpuc.allocator.pieces import Piece, cut_pieces, reserved_early
-from kpuc.allocator.problem import Plan, Problem, Span, Tie, Usage
+from kpuc.allocator.problem import Memory, Plan, Problem, Span, Tie, Usage
 from kpuc.toolchain.chip import ceil_div
 
 _MOST_BOXES = 256
 _Lifetime = tuple[Span, int, int]
+
+
+class _Group(NamedTuple):
+    """What lies in one memory: by anchor, where its shape starts, in granules; and the shapes."""
+
+    floors: dict[int, int]
+    shapes: list[list[Box]]
+    bound: int
 
 
 def allocate(problem: Problem, *, reorder: bool = True) -> Plan:
@@ -63,20 +72,31 @@ def _placed(problem: Problem, pieces: Sequence[Piece], order: Sequence[int]) -> 
             Box((offset + start) // granule, ceil_div(offset + stop, granule), first, last)
         )
 
+    groups = [_group(memory, by_anchor) for memory, by_anchor in zip(problem.memories, boxes, strict=True)]
+    # Where the order alone overflows a memory, no placement is worth improving.
+    climb = all(
+        m.capacity is None or g.bound <= m.capacity for m, g in zip(problem.memories, groups, strict=True)
+    )
     bases: defaultdict[int, int] = defaultdict(int)
     usage = []
-    for (_, granule, capacity), by_anchor in zip(problem.memories, boxes, strict=True):
-        if capacity is None:
-            by_anchor.update({anchor: _coarsened(each) for anchor, each in by_anchor.items()})
-        floors = [min(box.low for box in each) for each in by_anchor.values()]
-        shapes = list(map(_disjoint, by_anchor.values(), floors))
+    for (_, granule, _), (floors, shapes, bound) in zip(problem.memories, groups, strict=True):
         top = 0
-        for anchor, floor, shape, base in zip(by_anchor, floors, shapes, pack(shapes), strict=True):
+        for (anchor, floor), shape, base in zip(
+            floors.items(), shapes, pack(shapes, climb=climb), strict=True
+        ):
             bases[anchor] = (base - floor) * granule
             top = max(top, base + max(box.high for box in shape))
-        usage.append(Usage(top * granule, live_bound(shapes) * granule))
+        usage.append(Usage(top * granule, bound))
 
     return Plan(tuple(order), tuple(bases[anchor] + offset for anchor, offset in anchors), tuple(usage))
+
+
+def _group(memory: Memory, by_anchor: dict[int, list[Box]]) -> _Group:
+    if memory.capacity is None:
+        by_anchor = {anchor: _coarsened(each) for anchor, each in by_anchor.items()}
+    floors = {anchor: min(box.low for box in each) for anchor, each in by_anchor.items()}
+    shapes = list(map(_disjoint, by_anchor.values(), floors.values()))
+    return _Group(floors, shapes, live_bound(shapes) * memory.granule)
 
 
 def _lifetimes(problem: Problem, pieces: Sequence[Piece], times: dict[int, int]) -> Iterator[_Lifetime]:

@@ -16,12 +16,14 @@ from numpy.typing import NDArray
 Numbers = NDArray[np.int64]
 
 _FAR = 1 << 60
+_FLOOR, _CEILING = np.array([0], np.int64), np.array([_FAR], np.int64)
 _BUCKET_STEPS = 64
-# The climb may place this many shapes, or the smaller number once it is close to the bound.
+# The climb may do this much work, or the smaller amount once it is close to the bound. The unit is one
+# placement among few neighbours. Counting it, and not time, gives equal problems equal plans.
 _EFFORT, _EFFORT_WHEN_CLOSE = 25_000, 3_000
 CLOSE_TO_BOUND = 1.02
 _TRIALS_PER_SHAPE = 25
-_COPIES_PER_PLACEMENT = 32
+_COPIES_PER_PLACEMENT, _CONFLICTS_PER_PLACEMENT, _PLACEMENTS_PER_TRIAL = 32, 128, 2
 
 
 class Box(NamedTuple):
@@ -63,7 +65,7 @@ def live_bound(shapes: Sequence[Shape]) -> int:
     return int(np.cumsum([0, *(changes[time] for time in sorted(changes))]).max())
 
 
-def pack(shapes: Sequence[Shape]) -> list[int]:
+def pack(shapes: Sequence[Shape], *, climb: bool) -> list[int]:
     """The base of each shape."""
     if not shapes:
         return []
@@ -76,7 +78,8 @@ def pack(shapes: Sequence[Shape]) -> list[int]:
         greedy.append(packer.place(order, [side] * len(shapes)))
         if greedy[-1].score[0] == packer.bound:
             break
-    return [int(base) for base in _climb(packer, min(greedy, key=lambda each: each.score)).bases]
+    best = min(greedy, key=lambda each: each.score)
+    return [int(base) for base in (_climb(packer, best) if climb else best).bases]
 
 
 def _climb(packer: "_Packer", best: _Packing) -> _Packing:
@@ -84,7 +87,7 @@ def _climb(packer: "_Packer", best: _Packing) -> _Packing:
     current = best
     for _ in range(_TRIALS_PER_SHAPE * len(best.order)):
         effort = _EFFORT if best.score[0] > CLOSE_TO_BOUND * packer.bound else _EFFORT_WHEN_CLOSE
-        if best.score[0] == packer.bound or packer.placements > effort:
+        if best.score[0] == packer.bound or packer.work > effort:
             break
         order, sides = list(current.order), list(current.sides)
         # A shape that sticks out, or one that is a few encounters away from it.
@@ -107,7 +110,7 @@ class _Packer:
     def __init__(self, shapes: Sequence[Shape]) -> None:
         self.bound = live_bound(shapes)
         self.heights = np.array([max(box.high for box in shape) for shape in shapes], np.int64)
-        self.placements = 0
+        self.work = 0
         self._conflicts = _conflicts(shapes)
 
     def neighbour(self, shape: int, chance: random.Random) -> int:
@@ -125,11 +128,11 @@ class _Packer:
             if like is not None and shape not in stale:
                 bases[shape] = before[shape]
                 continue
-            self.placements += 1
+            self.work += 1 + self._conflicts[shape].shape[1] // _CONFLICTS_PER_PLACEMENT
             bases[shape] = base = self._base(shape, sides[shape], bases)
             if like is not None and base != before[shape]:
                 stale.update(self._neighbours(shape))
-        self.placements += len(order) // _COPIES_PER_PLACEMENT
+        self.work += _PLACEMENTS_PER_TRIAL + len(order) // _COPIES_PER_PLACEMENT
         tops = bases + self.heights
         return _Packing(order, sides, bases, (int(tops.max()), int(np.maximum(tops - self.bound, 0).sum())))
 
@@ -140,19 +143,17 @@ class _Packer:
     def _base(self, shape: int, side: _Side, bases: Numbers) -> int:
         others, starts, stops = self._conflicts[shape]
         at = bases[others]
-        highest = self.bound - int(self.heights[shape])
-        free, low, high = 0, None, None
-        for start, stop in sorted(
-            [*zip((at + starts).tolist(), (at + stops).tolist(), strict=True), (_FAR, _FAR)]
-        ):
-            if start > free:
-                low = free if low is None else low
-                if side is _Side.LOW or free > highest:
-                    break
-                high = min(start - 1, highest)
-            free = max(free, stop)
-        assert low is not None
-        return high if high is not None and (side is _Side.HIGH or highest - high < low) else low
+        starts = at + starts
+        ascending = starts.argsort()
+        # Each gap runs from the highest stop so far to the next start.
+        ends = np.concatenate([starts[ascending], _CEILING])
+        free = np.maximum.accumulate(np.concatenate([_FLOOR, (at + stops)[ascending]]))
+        gaps = (ends > free).nonzero()[0]
+        low, highest = int(free[gaps[0]]), self.bound - int(self.heights[shape])
+        if side is _Side.LOW or low > highest:
+            return low
+        high = min(int(ends[gaps[free[gaps].searchsorted(highest, "right") - 1]]) - 1, highest)
+        return high if side is _Side.HIGH or highest - high < low else low
 
 
 def _conflicts(shapes: Sequence[Shape]) -> list[Numbers]:
@@ -177,4 +178,16 @@ def _conflicts(shapes: Sequence[Shape]) -> list[Numbers]:
         met = met[owner[met] != shape]
         return np.array([owner[met], low[met] - box.high + 1, high[met] - box.low])
 
-    return [np.hstack([meeting(box, index) for box in shape]) for index, shape in enumerate(shapes)]
+    return [_merged([meeting(box, index) for box in shape]) for index, shape in enumerate(shapes)]
+
+
+def _merged(by_box: list[Numbers]) -> Numbers:
+    """Two shapes of many boxes meet many times, but mostly rule out the same bases."""
+    conflicts = np.hstack(by_box)
+    if conflicts.shape[1] < _CONFLICTS_PER_PLACEMENT:
+        return conflicts
+    others, starts, stops = conflicts[:, np.lexsort((conflicts[1], conflicts[0]))]
+    apart = others * (stops.max() - starts.min() + 1)
+    reached = np.maximum.accumulate(stops + apart)
+    firsts = np.flatnonzero(np.concatenate([[True], (starts + apart)[1:] > reached[:-1]]))
+    return np.array([others[firsts], starts[firsts], np.maximum.reduceat(stops, firsts)])

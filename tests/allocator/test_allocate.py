@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from kpuc.allocator import packing
 from kpuc.allocator.allocate import allocate
 from kpuc.allocator.checker import plan_faults
 from kpuc.allocator.problem import Memory, Problem, Span, Step, Tensor, Tie, Usage
@@ -140,6 +141,42 @@ def test_the_climb_reaches_what_greedy_orders_miss_and_repeats_itself():
         ratios.append(plan.usage[0].size / plan.usage[0].bound)
     assert max(ratios) <= 1.05
     assert allocate(problem) == plan
+
+
+def interleaved_stripes(capacity=None):
+    """Twelve maps of 30 tied stripes each, of uneven sizes, which are read long after they are written."""
+    rng = np.random.default_rng(0)
+    sizes = rng.integers(1, 200, 360).tolist()
+    operands = [[index - 1, int(rng.integers(max(index - 150, 0), max(index, 1)))] for index in range(360)]
+    ties = [Tie(index + 12, index, sizes[index] + 300) for index in range(348)]
+    return replace(problem_of(sizes, operands, ties=ties), memories=(Memory("memory", 1, capacity),))
+
+
+@pytest.fixture
+def conflicts_seen(monkeypatch):
+    """How many conflicts each placement looks at."""
+    seen, base = [], packing._Packer._base
+
+    def counted(self, shape, *rest):
+        seen.append(self._conflicts[shape].shape[1])
+        return base(self, shape, *rest)
+
+    monkeypatch.setattr(packing._Packer, "_base", counted)
+    return seen
+
+
+def test_the_climb_counts_the_conflicts_of_intricate_shapes(conflicts_seen, monkeypatch):
+    monkeypatch.setattr(packing, "_EFFORT", 300)
+    problem = interleaved_stripes()
+    assert replays(problem, allocate(problem, reorder=False))
+    assert len(conflicts_seen) > 3 * 12
+    assert sum(conflicts_seen) < 300 * packing._CONFLICTS_PER_PLACEMENT + 12 * max(conflicts_seen)
+
+
+def test_there_is_no_climb_where_the_bound_exceeds_the_capacity(conflicts_seen):
+    ((size, bound),) = allocate(interleaved_stripes(capacity=100), reorder=False).usage
+    assert size > bound > 100
+    assert len(conflicts_seen) == 3 * 12
 
 
 SOUND = problem_of([8, 8, 8], [[], [0], [0, 1]], alignment=4, granule=4)
