@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from kpuc.toolchain import latency
-from kpuc.toolchain.chip import CHANNELS, KPU_LINES, tensor_lines
+from kpuc.toolchain.chip import CHANNELS, COLUMNS, KPU_LINES, ROWS, tensor_lines
 from kpuc.toolchain.cpu.chunks import in_chunks
 from kpuc.toolchain.cpu.l2 import with_l2_layers
 from kpuc.toolchain.ir.graph import Graph
@@ -31,9 +31,8 @@ from kpuc.toolchain.lowering.fusing import can_fuse, labelled
 from kpuc.toolchain.lowering.maps import Map, planes_of
 from kpuc.toolchain.lowering.phases import with_phases
 from kpuc.toolchain.lowering.placement import with_consistent_views, with_input_layer
-from kpuc.toolchain.lowering.rules import Way, is_sum, kpu_ways
+from kpuc.toolchain.lowering.rules import Way, is_stripe, is_sum, kpu_ways
 from kpuc.toolchain.lowering.stripes import in_stripes
-from kpuc.toolchain.lowering.uploads import require_size
 from kpuc.toolchain.lowering.values import Value
 from kpuc.toolchain.program.crossings import CodedInput
 from kpuc.toolchain.program.kpu_steps import Upload
@@ -142,22 +141,20 @@ class _Lowering:
         self.b.origin = (x.name,)
         if not isinstance(x, CodedInput):
             return Value(x.shape, x, coded=False)
-        v3 = self.b.target.version == 3
-        rows, columns = map(Axis.holding, x.shape[2:])
-        try:
-            require_size(rows, columns)
-            if problem := CHANNELS.violation(x.shape[1]):
-                raise Unavailable(f"it has {problem}")
-        except Unavailable as obstacle:
-            if v3:
-                raise Inexpressible(
-                    _named(x), 3, f"the input goes straight to the KPU, and {obstacle}"
-                ) from None
-            return Value(x.shape, x)
-        if not v3 and old not in self.kpu_bound:
+        _, channels, height, width = x.shape
+        problem = CHANNELS.violation(channels) or COLUMNS.violation(width)
+        if self.b.target.version == 3:
+            if problem := problem or ROWS.violation(height):
+                raise Inexpressible(_named(x), 3, f"the input goes straight to the KPU, and has {problem}")
+        elif problem or old not in self.kpu_bound or not (ROWS.allows(height) or self._is_cut_in_place(old)):
             return Value(x.shape, x)
         placed = self.b.shared(Upload(x=x, dims=x.shape[1:], origin=self.b.origin))
-        return Value(x.shape, Map(planes_of(placed), rows, columns))
+        return Value(x.shape, Map(planes_of(placed), Axis.holding(height), Axis.holding(width)))
+
+    def _is_cut_in_place(self, x: Input) -> bool:
+        """v4 uploads a map of any height, and layers can copy stripes out of it."""
+        is_small = tensor_lines(*x.shape[1:]) <= self.b.piece_lines
+        return self.b.may_view and is_small and all(map(is_stripe, self.graph.readers[x]))
 
     def _lowered(self, layer: Layer, operands: list[Value]) -> Value:
         if isinstance(layer, Constant):

@@ -15,6 +15,8 @@ from kpuc.toolchain.ir.moves import Concat, Move, Nearest, Pad, Slice
 from kpuc.toolchain.ir.windows import Window
 from kpuc.toolchain.lowering.builder import Builder, Unavailable
 from kpuc.toolchain.lowering.convolutions import convolved
+from kpuc.toolchain.lowering.copies import stacked
+from kpuc.toolchain.lowering.frames import Axis
 from kpuc.toolchain.lowering.fusing import curved
 from kpuc.toolchain.lowering.linear import scaled, summed
 from kpuc.toolchain.lowering.maps import Map
@@ -54,8 +56,8 @@ def kpu_ways(b: Builder, layer: Layer, operands: Sequence[Value]) -> list[Way]:
             return []
         case Concat(axis=2, shape=(_, _, _, _)):
             return [lambda: joined_rows(b, [part.as_map(b) for part in operands])]
-        case Slice(x=Layer(shape=(1, _, height, _))) if height > ROWS.most:
-            return [partial(_stripe, b, layer, x)]
+        case Slice() if is_stripe(layer):
+            return [partial(_stripe, b, layer.ranges[2], x)]
         case Move():
             return [lambda: regrouped(b, layer, _like_sized(b, operands))]
     return []
@@ -64,6 +66,15 @@ def kpu_ways(b: Builder, layer: Layer, operands: Sequence[Value]) -> list[Way]:
 def is_sum(layer: Layer) -> bool:
     """Whether it is the only arithmetic of two tensors that the KPU can do."""
     return isinstance(layer, Binary) and layer.op in ("add", "sub") and layer.a.shape == layer.b.shape
+
+
+def is_stripe(layer: Layer) -> bool:
+    """Whether it takes as many whole rows as the KPU can from a map that has too many."""
+    if not isinstance(layer, Slice) or len(layer.shape) != 4:
+        return False
+    (_, channels, height, width), rows = layer.x.shape, layer.ranges[2]
+    is_whole = layer.ranges == (range(1), range(channels), range(rows.start, rows.stop), range(width))
+    return is_whole and layer.x.shape[0] == 1 and height > ROWS.most and ROWS.allows(len(rows))
 
 
 def _curve_of(layer: Curve | KnownRange) -> tuple[Expr, tuple[float, float] | None]:
@@ -116,11 +127,10 @@ def _with_zero_channels(b: Builder, x: Map, pad: Pair) -> Map:
     return both.with_channels([count] * pad[0] + list(range(count)) + [count] * pad[1])
 
 
-def _stripe(b: Builder, layer: Slice, x: Value) -> Map:
-    _, channels, rows, columns = layer.ranges
-    if (channels, columns) != (range(x.shape[1]), range(x.shape[3])) or rows.step != 1:
-        raise Unavailable(f"its map has {ROWS.violation(x.shape[2])}")
-    return upload_rows(b, x.as_codes(b), rows)
+def _stripe(b: Builder, rows: range, x: Value) -> Map:
+    if x.map is None:
+        return upload_rows(b, x.as_codes(b), rows)
+    return stacked(b, [(x.map, rows, 0)], Axis.holding(len(rows)))
 
 
 def _whole_map_ways(b: Builder, reduce: Reduce, x: Value) -> list[Way]:

@@ -1,6 +1,6 @@
 """From main memory to KPU RAM."""
 
-from kpuc.toolchain.chip import CHANNELS, COLUMNS, ROWS, ceil_div, round_up, tensor_lines
+from kpuc.toolchain.chip import CHANNELS, COLUMNS, ROWS, ceil_div, channels_per_line, round_up, tensor_lines
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.moves import Pad, reshape, slice_axis
 from kpuc.toolchain.lowering.builder import Builder, Unavailable
@@ -36,7 +36,7 @@ def upload(b: Builder, codes: Layer, rows: Axis | None = None, columns: Axis | N
 def upload_rows(b: Builder, codes: Layer, rows: range) -> Map:
     """Some rows of a wide map. Each channel's are contiguous, so sending them one by one copies nothing."""
     _, channels, height, width = codes.shape
-    if not b.may_view or tensor_lines(2, 1, width) == tensor_lines(1, 1, width) or len(rows) < ROWS.least:
+    if not b.may_view or channels_per_line(width) > 1:
         raise Unavailable("the channels share their lines")
     frame = Axis.holding(len(rows)), Axis.holding(width)
     require_size(*frame)
