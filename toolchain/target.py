@@ -76,6 +76,8 @@ class Target:
     """Use only patterns that shipped vendor files use."""
     any_download: bool = False
     """Allow v3 downloads that are unlike those of shipped files, where they cannot be reshaped."""
+    any_opening: bool = False
+    """Allow a dummy dense layer at the start of a v3 file, to take a float input."""
     us_per_kib: float = 16.0
     """The device time that is worth one KiB of memory. Raising it trades speed for size."""
 

@@ -55,5 +55,7 @@ def _note(quantized: QuantizedProgram, memory: MemoryMap, job: Job, *, whole: bo
     if not whole or step in program.coded:
         return note
     # A step often works on other axes than the model's, and a reshape after it has the name.
-    names = [x.tensor for x in (result, *program.readers[result]) if x is result or isinstance(x, Reshape)]
+    names = [
+        x.tensor for x in (result, *program.readers.get(result, ())) if x is result or isinstance(x, Reshape)
+    ]
     return replace(note, tensor=next(filter(None, names), ""))

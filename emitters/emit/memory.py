@@ -158,6 +158,8 @@ def _opening_job(storage: Storage, jobs: list[Job]) -> Job:
         reason = f"the format has one input, and the model has {len(inputs)}"
     elif isinstance(inputs[0], CodedInput):
         reason = "a file must start with a convolution of the whole input"
+    elif storage.program.target.any_opening:
+        return storage.add_dummy_dense(inputs[0])
     else:
         reason = "a file with a float input must start with a dense layer on the CPU"
     raise Inexpressible(jobs[0].step if jobs else storage.program.outputs[0], 3, reason)

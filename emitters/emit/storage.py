@@ -6,12 +6,15 @@ from dataclasses import dataclass
 from itertools import accumulate, groupby
 from typing import NamedTuple
 
+import numpy as np
+
 from kpuc.allocator.problem import Span, Step, Tensor, Tie
 from kpuc.toolchain.chip import ceil_div, channels_per_line, lines_per_row, round_up, tensor_lines
 from kpuc.toolchain.cpu.costs import element_bytes
 from kpuc.toolchain.cpu.steps import (
     Border,
     Clamp,
+    Dense,
     clamped_chain,
     fill_length,
     first_element,
@@ -106,6 +109,15 @@ class Storage:
 
     def size_bytes(self, step: Layer) -> int:
         return step.size * element_bytes(coded=step in self.program.coded)
+
+    def add_dummy_dense(self, x: Input) -> Job:
+        """A job that reads all of a float input, for one result that nothing uses."""
+        row = Reshape(x=x, dims=(1, x.size))
+        weights, bias = np.zeros((1, x.size), np.float32), np.zeros(1, np.float32)
+        step = Dense(x=row, weights=weights, bias=bias, origin=(x.name,))
+        self.places[row] = self.places[x]
+        self.places[step] = self._in_main(step)
+        return self.jobs[-1]
 
     def _new(self, memory: int, size: int, alignment: int = 1) -> Place:
         self.tensors.append(Tensor(memory, size, alignment))

@@ -1,6 +1,6 @@
 """What a build is asked for."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from kpuc.quantize.techniques import ALL_TECHNIQUES, Techniques
@@ -47,10 +47,12 @@ class BuildOptions:
             versions = (3,)
         elif not self.quantized:
             versions = versions[-1:]
-        choices = [[self._target(version, any_download=False) for version in versions]]
-        return [*choices, [self._target(3, any_download=True)]] if versions == (3,) else choices
+        if versions != (3,):
+            return [[self._target(version) for version in versions]]
+        only = replace(self._target(3), any_opening=True)
+        return [[only], [replace(only, any_download=True)]]
 
-    def _target(self, version: Version, *, any_download: bool) -> Target:
+    def _target(self, version: Version) -> Target:
         return Target(
             version=version,
             firmware=self.firmware,
@@ -58,5 +60,4 @@ class BuildOptions:
             quantized=self.quantized,
             ram_bytes=self.ram_bytes,
             conservative=self.conservative,
-            any_download=any_download,
         )

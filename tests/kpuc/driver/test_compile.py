@@ -5,6 +5,7 @@ import pytest
 
 from kpuc.driver.compile import compile_graph
 from kpuc.driver.options import BuildOptions
+from kpuc.emitters.kmodel.file import read_kmodel
 from kpuc.toolchain.chip import DMA_BYTES, DMA_COLUMNS
 from kpuc.toolchain.errors import FitError, OptionError
 from kpuc.toolchain.importer.load import import_model
@@ -58,6 +59,26 @@ def test_maixpy_gets_a_spare_channel_where_its_copy_is_short():
 
 def test_auto_takes_v4_for_what_v3_lacks():
     assert checked_build(gated()).program.target.version == 4
+
+
+def sensor_model():
+    net = Net()
+    x = net.Relu(net.Conv(net.input(1, 3, 64), net.random(8, 3, 3, scale=0.3), pads=[1, 1]))
+    return net.model(net.dense(net.Flatten(x), 4))
+
+
+@pytest.mark.parametrize("options", [{"version": 3}, {"weights_bits": 16}, {"firmware": MAIXPY_MINIMUM}])
+def test_a_dummy_dense_layer_takes_a_float_input_where_only_v3_will_do(options):
+    built = checked_build(sensor_model(), **options)
+    first = read_kmodel(built.data).layers[0]
+    assert (first.NAME, first.in_channels, first.out_channels) == ("FULLY_CONNECTED", 3 * 64, 1)
+    assert len(built.data) <= built.memory.file_bytes
+    if built.program.target.firmware.copies_dense_weights:
+        assert built.memory.temporary_bytes >= 4 * (3 * 64 + 1)
+
+
+def test_v4_is_kept_rather_than_a_dummy_dense_layer():
+    assert checked_build(sensor_model()).program.target.version == 4
 
 
 @pytest.mark.parametrize("options", [{"version": 3}, {"weights_bits": 16}, {"firmware": MAIXPY_MINIMUM}])
