@@ -23,7 +23,8 @@ SIDECAR_VERSION = 1
 _MAX_BYTES = 256 << 20
 _MAX_ELEMENTS = 1 << 32
 _MAX_RANK = 32
-_REMEDY = "Build the model again, or delete the .json file to use the kmodel alone."
+_CHANNELS_IN_ORDER = tuple(range(CHANNELS.most))
+SIDECAR_REMEDY = "Build the model again, or delete the .json file to use the kmodel alone."
 
 Option = str | int | float | bool | None
 
@@ -114,16 +115,18 @@ def load_sidecar(kmodel_path: Path, kmodel: bytes) -> Sidecar | None:
         with path.open("rb") as file:
             text = file.read(min(path.stat().st_size, _MAX_BYTES) + 1)
     except OSError as error:
-        raise KmodelError(f"cannot read {path}: {error.strerror}", _REMEDY) from None
+        raise KmodelError(f"cannot read {path}: {error.strerror}", SIDECAR_REMEDY) from None
     sidecar = parse_sidecar(text, name=f"the sidecar {path}")
     if not sidecar.describes(kmodel):
-        raise StaleSidecarError(f"the sidecar {path} is stale: it was written for another kmodel", _REMEDY)
+        raise StaleSidecarError(
+            f"the sidecar {path} is stale: it was written for another kmodel", SIDECAR_REMEDY
+        )
     return sidecar
 
 
 def parse_sidecar(text: str | bytes, name: str = "the sidecar") -> Sidecar:
     if len(text) > _MAX_BYTES:
-        raise KmodelError(f"{name} is larger than {_MAX_BYTES >> 20} MiB", _REMEDY)
+        raise KmodelError(f"{name} is larger than {_MAX_BYTES >> 20} MiB", SIDECAR_REMEDY)
     try:
         document = Field(json.loads(text))
         if (version := document["version"].integer(1, 1 << 31)) != SIDECAR_VERSION:
@@ -144,7 +147,7 @@ def parse_sidecar(text: str | bytes, name: str = "the sidecar") -> Sidecar:
             unprecedented=document["unprecedented"].texts(),
         )
     except (ValueError, RecursionError) as error:
-        raise KmodelError(f"{name} is damaged: {error}", _REMEDY) from None
+        raise KmodelError(f"{name} is damaged: {error}", SIDECAR_REMEDY) from None
 
 
 def _lines(value: object) -> str:
@@ -232,9 +235,6 @@ def _channels(entry: Field) -> tuple[int, ...]:
     if isinstance(entry.value, list):
         return tuple(each.integer(UNUSED, _MAX_ELEMENTS) for each in entry.items())
     return _CHANNELS_IN_ORDER[: entry.integer(CHANNELS.least, CHANNELS.most)]
-
-
-_CHANNELS_IN_ORDER = tuple(range(CHANNELS.most))
 
 
 def _range(entry: Field) -> range:

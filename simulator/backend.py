@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, Protocol
 
 from numpy.typing import NDArray
 
 from kpuc.emitters.kmodel.model import Kmodel, Layer
-from kpuc.emitters.kmodel.regions import Region
+from kpuc.emitters.kmodel.ranges import Memory
+from kpuc.emitters.kmodel.regions import Region, access
+from kpuc.toolchain.chip import LINE_BYTES, round_up
 
 Array = NDArray[Any]
 Variant = Literal["device", "pc"]
@@ -40,6 +43,31 @@ class Job:
     def layers(self) -> Sequence[Layer]:
         """Those that have to run."""
         return self.model.layers[: max((probe.layers_run for probe in self.probes), default=0)]
+
+    @cached_property
+    def regions(self) -> tuple[Region, ...]:
+        """All that the run reads or writes."""
+        of_layers = (region for used in map(access, self.layers) for region in (*used.reads, *used.writes))
+        return *of_layers, *self.inputs, *(probe.region for probe in self.probes)
+
+    @cached_property
+    def spans(self) -> dict[Memory, range]:
+        """The bytes in use of each writable memory, out to whole lines so that floats stay aligned."""
+        spans = {}
+        for memory in (Memory.MAIN, Memory.KPU):
+            inside = [region for region in self.regions if region.memory == memory]
+            start = min((region.start for region in inside), default=0) // LINE_BYTES * LINE_BYTES
+            stop = max((region.touched_stop for region in inside), default=0)
+            spans[memory] = range(start, round_up(stop, LINE_BYTES))
+        return spans
+
+    @cached_property
+    def probes_after(self) -> dict[int, list[int]]:
+        """The indices of the probes, by how many layers have run."""
+        due: dict[int, list[int]] = {count: [] for count in range(len(self.layers) + 1)}
+        for index, probe in enumerate(self.probes):
+            due[probe.layers_run].append(index)
+        return due
 
 
 class Backend(Protocol):

@@ -8,17 +8,16 @@ from kpuc.emitters.kmodel import v3
 from kpuc.emitters.kmodel.descriptor import descriptor_faults
 from kpuc.emitters.kmodel.fields import Int64s
 from kpuc.emitters.kmodel.kpu import KpuLayer
-from kpuc.emitters.kmodel.model import Kmodel, KmodelV4, KpuConv, Layer, layer_label
+from kpuc.emitters.kmodel.model import REBUILD, Kmodel, KpuConv, Layer, capacity_bytes, layer_label
 from kpuc.emitters.kmodel.ranges import Memory
 from kpuc.emitters.kmodel.regions import Region, access, input_regions, output_regions
 from kpuc.simulator.backend import Probe
-from kpuc.toolchain.chip import ACCUMULATOR_BITS, KPU_RAM_BYTES, LINE_BYTES
+from kpuc.toolchain.chip import ACCUMULATOR_BITS, LINE_BYTES
 from kpuc.toolchain.errors import KmodelError, OptionError
 
 ACCUMULATOR_LIMIT = 1 << ACCUMULATOR_BITS - 1
 
 _REMEDY = "The file would fail on the board too. Build it again; `kpuc validate` lists every problem."
-_MEMORY_NAMES = {Memory.CONSTANTS: "the constant pool", Memory.MAIN: "working memory", Memory.KPU: "KPU RAM"}
 
 
 def require_runnable(model: Kmodel) -> None:
@@ -27,18 +26,18 @@ def require_runnable(model: Kmodel) -> None:
 
 
 def require_inside(model: Kmodel, probes: Iterable[Probe]) -> None:
-    sizes, layers = _memory_sizes(model), len(model.layers)
+    layers = len(model.layers)
     for probe in probes:
         if not 0 <= probe.layers_run <= layers:
             raise OptionError(f"The kmodel cannot run {probe.layers_run} layers.", f"Choose 0 to {layers}.")
-        for fault in _region_faults(probe.region, sizes, written=False):
+        for fault in _region_faults(model, probe.region, written=False):
             raise OptionError(f"The tensor to read lies {fault}.", "`kpuc inspect` shows both memory maps.")
 
 
 def overflow_error(label: str) -> KmodelError:
     return KmodelError(
         f"The kmodel's {label} overflows the KPU's {ACCUMULATOR_BITS} bits on this input.",
-        "What the chip does then is unknown. Build the model again with `kpuc build`.",
+        f"What the chip does then is unknown. {REBUILD}",
     )
 
 
@@ -73,47 +72,38 @@ def may_overflow(layer: KpuLayer) -> bool:
     return not (fits_accumulator(bounds) and fits_accumulator((bounds * norm.mul >> norm.shift) + norm.add))
 
 
-def _memory_sizes(model: Kmodel) -> dict[Memory, int]:
-    return {
-        Memory.CONSTANTS: len(model.constants) if isinstance(model, KmodelV4) else 0,
-        Memory.MAIN: model.main_memory_bytes,
-        Memory.KPU: KPU_RAM_BYTES,
-    }
-
-
 def _model_faults(model: Kmodel) -> Iterator[str]:
-    sizes = _memory_sizes(model)
     for index, layer in enumerate(model.layers):
-        for fault in _layer_faults(layer, sizes, model.weight_bytes):
+        for fault in _layer_faults(model, layer):
             yield f"{layer_label(index, layer)} {fault}"
     for index, region in enumerate(input_regions(model)):
-        yield from (f"input {index} lies {fault}" for fault in _region_faults(region, sizes, written=True))
+        yield from (f"input {index} lies {fault}" for fault in _region_faults(model, region, written=True))
     for index, region in enumerate(output_regions(model)):
-        yield from (f"output {index} lies {fault}" for fault in _region_faults(region, sizes, written=False))
+        yield from (f"output {index} lies {fault}" for fault in _region_faults(model, region, written=False))
     if model.layers and isinstance(last := model.layers[-1], v3.KpuConv) and not last.downloads:
         yield "its last layer is a K210_CONV without MAIN_MEM_OUT, so the runtime would miss the end"
 
 
-def _layer_faults(layer: Layer, sizes: dict[Memory, int], weight_bytes: int) -> Iterator[str]:
+def _layer_faults(model: Kmodel, layer: Layer) -> Iterator[str]:
     used = access(layer)
     if isinstance(layer, KpuConv):
-        faults = descriptor_faults(layer.kpu.descriptor, weight_bytes)
+        faults = descriptor_faults(layer.kpu.descriptor, model.weight_bytes)
         yield from (f"has a wrong descriptor: {fault}" for fault in faults)
         if used.reads[0].overlaps(used.writes[0]):
             source, out = (_line_span(region) for region in (used.reads[0], used.writes[0]))
             yield f"has an input ({source}) and an output ({out}) that overlap in KPU RAM"
     for region in used.reads:
-        yield from (f"reads {fault}" for fault in _region_faults(region, sizes, written=False))
+        yield from (f"reads {fault}" for fault in _region_faults(model, region, written=False))
     for region in used.writes:
-        yield from (f"writes {fault}" for fault in _region_faults(region, sizes, written=True))
+        yield from (f"writes {fault}" for fault in _region_faults(model, region, written=True))
 
 
 def _line_span(region: Region) -> str:
     return f"lines {region.start // LINE_BYTES} to {region.stop // LINE_BYTES - 1}"
 
 
-def _region_faults(region: Region, sizes: dict[Memory, int], *, written: bool) -> Iterator[str]:
-    name, size = _MEMORY_NAMES[region.memory], sizes[region.memory]
+def _region_faults(model: Kmodel, region: Region, *, written: bool) -> Iterator[str]:
+    name, size = region.memory.phrase, capacity_bytes(model, region.memory)
     if min(region.shape) < 0:
         yield f"in {name} with the negative shape {region.shape}"
     if region.start < 0 or region.touched_stop > size:

@@ -1,7 +1,6 @@
 """Runs a kmodel's layers in file order on this computer's CPU, with the reference or the fast kernels."""
 
 import time
-from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from kpuc.emitters.kmodel import v3
-from kpuc.emitters.kmodel.model import KmodelV4, KpuConv, Layer, layer_label
+from kpuc.emitters.kmodel.model import KpuConv, Layer, layer_label
 from kpuc.emitters.kmodel.ranges import Memory
 from kpuc.emitters.kmodel.regions import Access, Region, access
 from kpuc.simulator.backend import Array, Job
@@ -23,7 +22,7 @@ from kpuc.simulator.kernels.arithmetic import Arithmetic
 from kpuc.simulator.kernels.fast_kpu import fast_kernel, reference_kernel
 from kpuc.simulator.kernels.scratch import Scratch
 from kpuc.simulator.machine import Machine
-from kpuc.toolchain.chip import LINE_BYTES, ceil_div, round_up
+from kpuc.toolchain.chip import ceil_div, round_up
 
 # A thread takes as many samples at once as keep its largest tensor and its memories within these.
 _BATCH_ELEMENTS = 1 << 21
@@ -57,18 +56,14 @@ class Interpreter:
             for index, (_, used) in enumerate(self._steps)
             if len(used.reads) > _MANY_PARTS and all(map(_is_one_run, used.reads))
         }
-        self._probes_after: dict[int, list[int]] = defaultdict(list)
-        for index, probe in enumerate(job.probes):
-            self._probes_after[probe.layers_run].append(index)
         # A last bit of a float can change a code, so only models without codes may add in BLAS's order.
         has_codes = any(access(layer).writes[0].dtype == np.uint8 for layer in job.model.layers)
         self._arithmetic = Arithmetic(on_device=job.variant == "device", in_order=has_codes or not fast)
 
-        regions = [region for _, used in self._steps for region in (*used.reads, *used.writes)]
-        regions += [*job.inputs, *(probe.region for probe in job.probes)]
-        self._spans = {memory: used_span(regions, memory) for memory in (Memory.MAIN, Memory.KPU)}
-        largest = max((region.count for region in regions if region.memory != Memory.CONSTANTS), default=0)
-        memory_bytes = sum(map(len, self._spans.values()))
+        largest = max(
+            (region.count for region in job.regions if region.memory != Memory.CONSTANTS), default=0
+        )
+        memory_bytes = sum(map(len, job.spans.values()))
         fitting = min(_BATCH_ELEMENTS // max(largest, 1), _BATCH_MEMORY_BYTES // max(memory_bytes, 1))
         self._samples_per_thread = max(1, min(fitting if fast else fitting // 8, _MOST_SAMPLES))
         self._workers: list[_Worker] = []
@@ -103,9 +98,8 @@ class Interpreter:
         try:
             return self._idle.get_nowait()
         except Empty:
-            model = self._job.model
-            constants = model.constants if isinstance(model, KmodelV4) else b""
-            machine = Machine(self._spans, constants, self._samples_per_thread, self._job.noise_seed)
+            job = self._job
+            machine = Machine(job.spans, job.model.constants, self._samples_per_thread, job.noise_seed)
             self._workers.append(worker := _Worker(machine, Scratch(), [0.0] * len(self._steps)))
             return worker
 
@@ -114,7 +108,7 @@ class Interpreter:
         machine = worker.machine
 
         def hand_back(layers_run: int) -> None:
-            for index in self._probes_after.get(layers_run, ()):
+            for index in self._job.probes_after[layers_run]:
                 results[index][batch] = machine.read(self._job.probes[index].region)
 
         try:
@@ -163,13 +157,6 @@ class Interpreter:
         elif out.overrun_bytes:
             machine.spoil(out)
         machine.write(out, result)
-
-
-def used_span(regions: Sequence[Region], memory: Memory) -> range:
-    """The bytes of one memory that are in use, out to whole lines so that floats stay aligned."""
-    inside = [region for region in regions if region.memory == memory]
-    start = min((region.start for region in inside), default=0) // LINE_BYTES * LINE_BYTES
-    return range(start, round_up(max((region.touched_stop for region in inside), default=0), LINE_BYTES))
 
 
 def _is_one_run(part: Region) -> bool:

@@ -1,7 +1,7 @@
 """Running the bytes of a kmodel on this computer."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Literal, NamedTuple, get_args
@@ -72,10 +72,6 @@ class Simulator:
     def run(self, inputs: Sequence[ArrayLike]) -> list[Array]:
         """Each output, flat, as samples × elements."""
         return self._run_on(self._backend, self._job.probes, inputs)
-
-    def stream(self, batches: Iterable[Sequence[ArrayLike]]) -> Iterator[list[Array]]:
-        """`run` each batch as it is asked for, so that a dataset need not fit in memory."""
-        return map(self.run, batches)
 
     def run_to(self, layer: int, inputs: Sequence[ArrayLike]) -> Array:
         """Run up to and including a layer, and read what it wrote. Negative indices count from the end."""

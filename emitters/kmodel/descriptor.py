@@ -7,7 +7,14 @@ from typing import Annotated, Any, get_args
 from construct import BytesInteger, ExprAdapter
 
 from kpuc.emitters.kmodel.fields import Bits, FieldError
-from kpuc.toolchain.chip import PoolType, ceil_div, channels_per_line, channels_per_load, lines_per_row
+from kpuc.toolchain.chip import (
+    DOWNLOAD_PIXELS,
+    PoolType,
+    ceil_div,
+    channels_per_line,
+    channels_per_load,
+    lines_per_row,
+)
 
 DESCRIPTOR_BYTES = 96
 
@@ -169,7 +176,7 @@ def derive_descriptor(
         arg_x=-weight_zero,
         arg_add=kernel * kernel * input_zero * weight_zero,
         send_data_out=int(send_data_out),
-        channel_byte_num=(out_height * out_width - 1) % 65536,
+        channel_byte_num=(out_height * out_width - 1) % DOWNLOAD_PIXELS.most,
         dma_total_byte=out_channels * out_height * out_width - 1,
     )
 

@@ -10,7 +10,15 @@ from kpuc.emitters.kmodel import v3, v4
 from kpuc.emitters.kmodel.bodies import BODY_ALIGNMENT, read_body, write_body
 from kpuc.emitters.kmodel.fields import FieldError, layout, row
 from kpuc.emitters.kmodel.identify import V4_IDENTIFIER, identify
-from kpuc.emitters.kmodel.model import EIGHT_BIT_WEIGHTS, Kmodel, KmodelV3, KmodelV4, Layer, layer_label
+from kpuc.emitters.kmodel.model import (
+    REBUILD,
+    Kmodel,
+    KmodelV3,
+    KmodelV4,
+    Layer,
+    layer_label,
+    v3_weight_bytes,
+)
 from kpuc.emitters.kmodel.nnil import disassemble
 from kpuc.emitters.kmodel.ranges import Range
 from kpuc.emitters.kmodel.regions import access
@@ -97,14 +105,13 @@ def _write_layers(model: Kmodel, stream: IO[bytes]) -> None:
 def _read_v3(file: bytes, stream: IO[bytes]) -> KmodelV3:
     header = _V3_HEADER.parse_stream(stream)
     outputs = _read_list(file, stream, _PAIR, header.outputs, "outputs")
-    weight_bytes = 1 if header.flags & EIGHT_BIT_WEIGHTS else 2
     return KmodelV3(
         flags=header.flags,
         arch=header.arch,
         lowest_kpu_line=header.lowest_kpu_line,
         main_memory_bytes=header.main_memory_bytes,
         outputs=outputs,
-        **_read_layers(file, stream, header.layers, V3_TYPES, weight_bytes),
+        **_read_layers(file, stream, header.layers, V3_TYPES, v3_weight_bytes(header.flags)),
     )
 
 
@@ -173,7 +180,7 @@ def _unknown_type(index: int, number: int, *, is_v3: bool) -> KmodelError:
     if is_v3 and number in v3.UNIMPLEMENTED:
         return KmodelError(
             f"The kmodel's layer {index} is a {v3.UNIMPLEMENTED[number]}, which no firmware implements.",
-            "Build the model again with `kpuc build`.",
+            REBUILD,
         )
     return KmodelError(f"The kmodel's layer {index} has the unknown type {number} ({number:#x}).", RESTORE)
 

@@ -4,8 +4,8 @@ from typing import ClassVar, Literal
 
 from kpuc.emitters.kmodel import v3, v4
 from kpuc.emitters.kmodel.fields import record
-from kpuc.emitters.kmodel.ranges import Range
-from kpuc.toolchain.chip import KPU_LINES
+from kpuc.emitters.kmodel.ranges import Memory, Range
+from kpuc.toolchain.chip import KPU_LINES, KPU_RAM_BYTES
 
 Layer = v3.Layer | v4.Layer
 KpuConv = v3.KpuConv | v4.KpuConv2D
@@ -13,6 +13,8 @@ KpuConv = v3.KpuConv | v4.KpuConv2D
 
 EIGHT_BIT_WEIGHTS = 1
 """The bit of v3's header flags."""
+
+REBUILD = "Build the model again with `kpuc build`."
 
 
 @record
@@ -29,6 +31,7 @@ class _Kmodel:
 @record
 class KmodelV3(_Kmodel):
     version: ClassVar[Literal[3]] = 3
+    constants: ClassVar[bytes] = b""
 
     layers: tuple[v3.Layer, ...]
     outputs: tuple[tuple[int, int], ...]
@@ -40,7 +43,7 @@ class KmodelV3(_Kmodel):
 
     @property
     def weight_bytes(self) -> int:
-        return 1 if self.flags & EIGHT_BIT_WEIGHTS else 2
+        return v3_weight_bytes(self.flags)
 
 
 @record
@@ -63,3 +66,13 @@ Kmodel = KmodelV3 | KmodelV4
 
 def layer_label(index: int, layer: Layer | type[Layer]) -> str:
     return f"layer {index} ({layer.NAME})"
+
+
+def v3_weight_bytes(flags: int) -> int:
+    return 1 if flags & EIGHT_BIT_WEIGHTS else 2
+
+
+def capacity_bytes(model: Kmodel, memory: Memory) -> int:
+    if memory == Memory.CONSTANTS:
+        return len(model.constants)
+    return KPU_RAM_BYTES if memory == Memory.KPU else model.main_memory_bytes

@@ -23,7 +23,7 @@ class Control(IntEnum):
     RETURN = 0xA0
 
 
-_CONSTANT = 0x06
+CONSTANT_OPCODE = 0x06
 
 Instruction = Control | UnaryOp | BinaryOp | float
 """A float pushes itself. Tell the kinds apart with isinstance: members of different enums compare equal."""
@@ -47,7 +47,7 @@ def assemble(instructions: Iterable[Instruction]) -> bytes:
             code.append(_FIRST_BINARY + instruction)
         else:
             # Runtimes from before mid-2020 trap on an operand that is not 4-aligned.
-            code += bytes(3 - len(code) % 4) + bytes([_CONSTANT]) + Float32l.build(instruction)
+            code += bytes(3 - len(code) % 4) + bytes([CONSTANT_OPCODE]) + Float32l.build(instruction)
     return bytes(code)
 
 
@@ -58,7 +58,7 @@ def disassemble(code: bytes) -> tuple[Instruction, ...]:
     while position < len(code):
         opcode = code[position]
         position += 1
-        if opcode == _CONSTANT and position + 4 <= len(code):
+        if opcode == CONSTANT_OPCODE and position + 4 <= len(code):
             instruction: Instruction = float(Float32l.parse(code[position : position + 4]))
             position += 4
         elif opcode in _BY_OPCODE:

@@ -14,6 +14,10 @@ class Memory(IntEnum):
     MAIN = 1
     KPU = 2
 
+    @property
+    def phrase(self) -> str:
+        return ("the constant pool", "working memory", "KPU RAM")[self]
+
 
 class DataType(IntEnum):
     FLOAT32 = 0

@@ -10,7 +10,7 @@ import numpy as np
 from kpuc.emitters.kmodel import v3, v4
 from kpuc.emitters.kmodel.descriptor import Descriptor
 from kpuc.emitters.kmodel.fields import FieldError
-from kpuc.emitters.kmodel.model import Kmodel, KmodelV4, Layer
+from kpuc.emitters.kmodel.model import REBUILD, Kmodel, KmodelV4, Layer
 from kpuc.emitters.kmodel.ranges import DataType, Memory, Range
 from kpuc.emitters.kmodel.shapes import v4_shapes
 from kpuc.toolchain.chip import LINE_BYTES, round_up, tensor_lines
@@ -77,11 +77,11 @@ def input_regions(model: Kmodel) -> tuple[Region, ...]:
     """Where the firmware puts each input."""
     if isinstance(model, KmodelV4):
         return tuple(map(_v4_input, model.inputs, model.input_shapes))
-    if not model.layers or not isinstance(model.layers[0], v3.KpuConv | v3.FullyConnected):
+    if not model.layers or not isinstance(model.layers[0], v3.FirstLayer):
         found = model.layers[0].NAME if model.layers else "no layer"
         raise KmodelError(
             f"The kmodel starts with {found}; a v3 runtime needs K210_CONV or FULLY_CONNECTED there.",
-            "Build the model again with `kpuc build`.",
+            REBUILD,
         )
     return access(model.layers[0]).reads
 

@@ -3,6 +3,7 @@
 `source`, `a`, `b` and `out` are byte offsets in working memory, and `kpu_out` is a KPU line.
 """
 
+import math
 from enum import IntEnum
 from typing import Annotated, ClassVar
 
@@ -16,6 +17,10 @@ class Act(IntEnum):
     NONE = 0
     RELU = 1
     RELU6 = 2
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        return ((-math.inf, math.inf), (0.0, math.inf), (0.0, 6.0))[self]
 
 
 @record
@@ -264,6 +269,9 @@ Layer = (
     | KpuRemovePadding
     | KpuUpload
 )
+
+FirstLayer = KpuConv | FullyConnected
+"""The runtime learns the input's place and shape from one of these."""
 
 # These numbers have a name in the SDK, but no body and no code.
 UNIMPLEMENTED = {

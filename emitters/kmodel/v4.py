@@ -342,7 +342,7 @@ class NnilUnaryMethod(_OneInput):
 
 
 @record
-class _ChannelsLast(_OneMap):
+class _DenseLast(_OneMap):
     out_channels: I32
 
 
@@ -355,7 +355,7 @@ def _depthwise_last(this: Any) -> tuple[int, ...]:
 
 
 @record
-class CpuConv2D(Window, _ChannelsLast):
+class CpuConv2D(Window, _DenseLast):
     """This and the next four take N×H×W×C data. No K210 compiler writes them."""
 
     TYPE, NAME = 0x1001, "cpu_conv2d"
@@ -378,7 +378,7 @@ class CpuReduceWindow2D(_ReduceWindow):
 
 
 @record
-class CpuQuantizedConv2D(_Requantized, Window, _ChannelsLast):
+class CpuQuantizedConv2D(_Requantized, Window, _DenseLast):
     TYPE, NAME = 0x1004, "cpu_quantized_conv2d"
     weights: Annotated[Codes, Table("u1", _dense_last)]
     bias: Annotated[Int32s, Table("<i4", lambda this: (this.out_channels,))]
@@ -439,4 +439,8 @@ Layer = (
     | CpuQuantizedDepthwiseConv2D
     | KpuUpload
     | KpuConv2D
+)
+
+ChannelsLast = (
+    CpuConv2D | CpuDepthwiseConv2D | CpuReduceWindow2D | CpuQuantizedConv2D | CpuQuantizedDepthwiseConv2D
 )

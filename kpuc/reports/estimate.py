@@ -73,11 +73,6 @@ class Estimate:
         return self.total.us_of("cpu") / 1000
 
     @property
-    def guessed_ms(self) -> float:
-        """The part of the total that rests on rates which nobody has measured."""
-        return self.total.guessed_us / 1000
-
-    @property
     def guessed_rates(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(c.rate.work for c in self.total.costs if c.rate and c.guessed))
 

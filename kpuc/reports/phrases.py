@@ -8,7 +8,7 @@ from kpuc.emitters.kmodel.regions import Region
 from kpuc.reports.estimate import Estimate
 from kpuc.reports.inspection import Inspection, LayerReport
 from kpuc.reports.text import ms_text, printable, shape_text
-from kpuc.validation.addresses import MEMORY_NAMES, span_text
+from kpuc.validation.addresses import span_text
 
 UNIT_NAMES = {"kpu": "KPU", "transfer": "transfers", "cpu": "CPU"}
 _MOST_LISTED = 8
@@ -68,7 +68,7 @@ def shapes_text(layer: LayerReport) -> str:
 
 
 def place_text(region: Region) -> str:
-    return f"{MEMORY_NAMES[region.memory]}, {span_text(region)}"
+    return f"{region.memory.phrase}, {span_text(region)}"
 
 
 def region_text(region: Region) -> str:

@@ -3,13 +3,11 @@
 from collections.abc import Iterator
 
 from kpuc.emitters.kmodel import v3, v4
-from kpuc.emitters.kmodel.model import Kmodel, KmodelV4
+from kpuc.emitters.kmodel.model import Kmodel, KmodelV4, capacity_bytes
 from kpuc.emitters.kmodel.ranges import Memory
 from kpuc.emitters.kmodel.regions import Region, input_regions, output_regions
-from kpuc.toolchain.chip import KPU_RAM_BYTES, LINE_BYTES
+from kpuc.toolchain.chip import LINE_BYTES
 from kpuc.validation.problems import Problem, Step
-
-MEMORY_NAMES = {Memory.CONSTANTS: "the constant pool", Memory.MAIN: "working memory", Memory.KPU: "KPU RAM"}
 
 _ELEMENTWISE = (
     v3.Add
@@ -47,13 +45,11 @@ def address_problems(model: Kmodel, step: Step) -> Iterator[Problem]:
         )
     out = step.writes[0]
     for source in step.touched_reads:
-        in_place = isinstance(step.layer, _ELEMENTWISE) and (source.start, source.stop) == (
-            out.start,
-            out.stop,
-        )
+        same_bytes = source.start == out.start and source.stop == out.stop
+        in_place = same_bytes and isinstance(step.layer, _ELEMENTWISE)
         if source.overlaps(out) and not in_place:
             where = f"the input ({span_text(source)}) overlaps the output ({span_text(out)})"
-            yield step.error("overlap", f"{where} in {MEMORY_NAMES[out.memory]}")
+            yield step.error("overlap", f"{where} in {out.memory.phrase}")
 
 
 def span_text(region: Region) -> str:
@@ -67,7 +63,7 @@ def _faults(model: Kmodel, region: Region, *, written: bool) -> Iterator[tuple[s
         return
     if not region.size_bytes:
         return
-    memory, capacity = MEMORY_NAMES[region.memory], _capacity(model, region.memory)
+    memory, capacity = region.memory.phrase, capacity_bytes(model, region.memory)
     if region.stop > capacity:
         size = f"{capacity // LINE_BYTES:,} lines" if region.in_lines else f"{capacity:,} bytes"
         yield "range", f"({span_text(region)}) is out of range: {memory} has {size}"
@@ -80,9 +76,3 @@ def _faults(model: Kmodel, region: Region, *, written: bool) -> Iterator[tuple[s
         yield "range", f"is in {memory}, and must be in KPU RAM"
     elif written and region.memory == Memory.CONSTANTS:
         yield "range", "is in the constant pool, which must not be written"
-
-
-def _capacity(model: Kmodel, memory: Memory) -> int:
-    if memory == Memory.CONSTANTS:
-        return len(model.constants) if isinstance(model, KmodelV4) else 0
-    return KPU_RAM_BYTES if memory == Memory.KPU else model.main_memory_bytes

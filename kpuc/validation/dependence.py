@@ -14,6 +14,7 @@ from kpuc.emitters.kmodel import v3, v4
 from kpuc.emitters.kmodel.kpu import KpuLayer
 from kpuc.emitters.kmodel.model import KpuConv, Layer
 from kpuc.emitters.kmodel.shapes import slice_indices
+from kpuc.simulator.kernels.reference_kpu import PICKED_COLUMN
 from kpuc.toolchain.chip import PoolType
 from kpuc.toolchain.ir.arrays import Array, Shape
 from kpuc.validation.descriptors import weight_zero
@@ -63,8 +64,8 @@ def _taps(maps: Array, kernel: int) -> list[Array]:
 def _kpu_pool(marks: Array, pool: PoolType) -> Array:
     if pool == PoolType.NONE:
         return marks
-    size = 1 if pool.name.startswith("PICK") else max(pool.stride, 2)
-    for axis, before in ((-2, 0), (-1, -(pool == PoolType.PICK_RIGHT_2))):
+    size = 1 if pool in PICKED_COLUMN else max(pool.stride, 2)
+    for axis, before in ((-2, 0), (-1, -PICKED_COLUMN.get(pool, 0))):
         marks = _windows(marks, axis, marks.shape[axis] // pool.stride, size, pool.stride, before)
     return marks
 

@@ -5,11 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from kpuc.emitters.kmodel import v3
-from kpuc.emitters.kmodel.model import Kmodel, Layer, layer_label
+from kpuc.emitters.kmodel.model import REBUILD, Kmodel, Layer, layer_label
 from kpuc.emitters.kmodel.regions import Region, access
 
 Severity = Literal["error", "warning"]
-REBUILD = "Build the model again with `kpuc build`."
 _MOST_OF_A_KIND = 5
 
 

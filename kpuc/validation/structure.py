@@ -9,12 +9,11 @@ from kpuc.emitters.kmodel.bodies import BODY_ALIGNMENT
 from kpuc.emitters.kmodel.kpu import TABLE_ALIGNMENT, KpuLayer, PerTable, table_sizes
 from kpuc.emitters.kmodel.model import EIGHT_BIT_WEIGHTS, Kmodel, KmodelV3, KpuConv
 from kpuc.emitters.kmodel.regions import input_regions, output_regions
-from kpuc.emitters.sidecar import Sidecar
+from kpuc.emitters.sidecar import SIDECAR_REMEDY, Sidecar
 from kpuc.validation.problems import Problem, Step
 
 # Early v4 files, which work, align their batch-norm tables to 8 bytes only.
 _LEAST_ALIGNMENT = TABLE_ALIGNMENT._replace(batch_norm=8)
-_SIDECAR_REMEDY = "Build the model again, or delete the .json file to use the kmodel alone."
 
 
 def structure_problems(model: Kmodel, steps: Sequence[Step]) -> Iterator[Problem]:
@@ -31,7 +30,7 @@ def structure_problems(model: Kmodel, steps: Sequence[Step]) -> Iterator[Problem
 def sidecar_problem(model: Kmodel, data: bytes, sidecar: Sidecar) -> Problem | None:
     if not sidecar.describes(data):
         message = "The sidecar is stale: it was written for another kmodel."
-        return Problem("error", "sidecar", message, _SIDECAR_REMEDY)
+        return Problem("error", "sidecar", message, SIDECAR_REMEDY)
     for what, noted, found in (
         ("layers", len(sidecar.layers), len(model.layers)),
         (
@@ -46,7 +45,7 @@ def sidecar_problem(model: Kmodel, data: bytes, sidecar: Sidecar) -> Problem | N
         ),
     ):
         if noted != found:
-            return Problem("error", "sidecar", f"The sidecar's {what} are not the kmodel's.", _SIDECAR_REMEDY)
+            return Problem("error", "sidecar", f"The sidecar's {what} are not the kmodel's.", SIDECAR_REMEDY)
     return None
 
 

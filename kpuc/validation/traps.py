@@ -17,7 +17,7 @@ def start_problem(model: Kmodel, steps: Sequence[Step]) -> Problem | None:
         return None
     if not steps:
         return Problem("error", "first-layer", "The file has no layers.")
-    if isinstance(steps[0].layer, v3.KpuConv | v3.FullyConnected):
+    if isinstance(steps[0].layer, v3.FirstLayer):
         return None
     return steps[0].error("first-layer", "a v3 runtime cannot start: it needs K210_CONV or FULLY_CONNECTED")
 

@@ -18,8 +18,6 @@ from kpuc.simulator.kernels.arithmetic import (
 )
 from kpuc.simulator.kernels.windows import pool, resize_nearest
 
-_ACTIVATIONS = {v3.Act.NONE: (-np.inf, np.inf), v3.Act.RELU: (0, np.inf), v3.Act.RELU6: (0, 6)}
-
 
 def compute(layer: v3.Layer, inputs: Sequence[Array], how: Arithmetic) -> Array:
     x = inputs[0]
@@ -53,7 +51,7 @@ def compute(layer: v3.Layer, inputs: Sequence[Array], how: Arithmetic) -> Array:
             return np.concatenate(inputs, axis=1)
         case v3.FullyConnected():
             total = how.matmul(x, layer.weights.T, np.zeros((), np.float32)) + layer.bias
-            return total.clip(*_ACTIVATIONS[layer.act])
+            return total.clip(*layer.act.limits)
         case v3.TensorflowFlatten():
             return x.transpose(0, 2, 3, 1)
         case v3.ResizeNearest() | v3.QuantizedResizeNearest():

@@ -24,20 +24,13 @@ from kpuc.simulator.kernels.arithmetic import (
     sum_in_order,
 )
 
-_ChannelsLast = (
-    v4.CpuConv2D
-    | v4.CpuDepthwiseConv2D
-    | v4.CpuReduceWindow2D
-    | v4.CpuQuantizedConv2D
-    | v4.CpuQuantizedDepthwiseConv2D
-)
 _QuantizedConv = v4.QuantizedConv2D | v4.CpuQuantizedConv2D | v4.CpuQuantizedDepthwiseConv2D
 
 
 def compute(layer: v4.Layer, inputs: Sequence[Array], shape: tuple[int, ...], how: Arithmetic) -> Array:
     """`shape` is one sample's result."""
     x = inputs[0]
-    if isinstance(layer, _ChannelsLast):
+    if isinstance(layer, v4.ChannelsLast):
         return np.moveaxis(_channels_last(layer, np.moveaxis(x, -1, -3), shape[1:3], how), -3, -1)
     match layer:
         case v4.Binary():
@@ -94,7 +87,7 @@ def compute(layer: v4.Layer, inputs: Sequence[Array], shape: tuple[int, ...], ho
             assert_never(layer)
 
 
-def _channels_last(layer: _ChannelsLast, x: Array, counts: tuple[int, ...], how: Arithmetic) -> Array:
+def _channels_last(layer: v4.ChannelsLast, x: Array, counts: tuple[int, ...], how: Arithmetic) -> Array:
     if isinstance(layer, v4.CpuReduceWindow2D):
         return clamp(windows.pool(x, layer, counts, layer.op, layer.init), layer.act)
     weights = layer.weights[:, None] if layer.weights.ndim == 3 else np.moveaxis(layer.weights, -1, 1)

@@ -1,21 +1,18 @@
 """Turns a job into a plan: take the inputs in, run the layers, and copy each probe out."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from kpuc.emitters.kmodel import v3, v4
-from kpuc.emitters.kmodel.model import KmodelV4, KpuConv, Layer, layer_label
-from kpuc.emitters.kmodel.ranges import Memory
-from kpuc.emitters.kmodel.regions import Access, Region, access
+from kpuc.emitters.kmodel.model import KpuConv, Layer, layer_label
+from kpuc.emitters.kmodel.regions import Region, access
 from kpuc.simulator.backend import Job
-from kpuc.simulator.interpreter import used_span
 from kpuc.simulator.metal.layers import kpu, moves
 from kpuc.simulator.metal.layers.products import Arithmetic
 from kpuc.simulator.metal.layers.v3 import record_v3
-from kpuc.simulator.metal.layers.v4 import ChannelsLast, record_v4
+from kpuc.simulator.metal.layers.v4 import record_v4
 from kpuc.simulator.metal.plan import Place, Plan, Tensor
 from kpuc.toolchain.errors import OptionError
 
@@ -26,28 +23,21 @@ class Recording:
     """`inputs` lie in `plan.inputs`; `probes` and `overflow_flags` in the results of the plan's stages."""
 
     def __init__(self, job: Job, *, half: bool) -> None:
-        accesses = [access(layer) for layer in job.layers]
-        regions = [region for used in accesses for region in (*used.reads, *used.writes)]
-        regions += [*job.inputs, *(probe.region for probe in job.probes)]
-        spans = {memory: used_span(regions, memory) for memory in (Memory.MAIN, Memory.KPU)}
-        constants = job.model.constants if isinstance(job.model, KmodelV4) else b""
-        self.plan = Plan(constants, spans, fused=job.variant == "device")
+        self.plan = Plan(job.model.constants, job.spans, fused=job.variant == "device")
         self.overflow_flags: dict[int, Place] = {}
         """For each KPU layer, a word that is set if its values overflow."""
         self._seed = job.noise_seed
 
-        for memory, span in spans.items():
+        for memory, span in job.spans.items():
             self._scramble(Region(memory, span.start, _WORD, (len(span) // _WORD.itemsize,)))
         self.inputs = [self._take_in(region) for region in job.inputs]
-        due = defaultdict(list)
-        for number, probe in enumerate(job.probes):
-            due[probe.layers_run].append(number)
+        due = job.probes_after
         copies = {number: self._copy_out(job.probes[number].region) for number in due[0]}
         # Layers that are not run count too, so that a partial run gives the values of a whole one.
         last_quantize = _last_quantize(job.model.layers)
         ordinary = Arithmetic.HALF if half else Arithmetic.SINGLE
-        for index, (layer, used) in enumerate(zip(job.layers, accesses, strict=True)):
-            self._record(index, layer, used, Arithmetic.EXACT if index < last_quantize else ordinary)
+        for index, layer in enumerate(job.layers):
+            self._record(index, layer, Arithmetic.EXACT if index < last_quantize else ordinary)
             copies |= {number: self._copy_out(job.probes[number].region) for number in due[index + 1]}
         self.probes = [copies[number] for number in range(len(job.probes))]
 
@@ -63,13 +53,14 @@ class Recording:
         (kpu.download if region.in_lines else moves.copy)(self.plan, self.plan.tensor(region), copy)
         return copy
 
-    def _record(self, index: int, layer: Layer, used: Access, arithmetic: Arithmetic) -> None:
-        if isinstance(layer, ChannelsLast):
+    def _record(self, index: int, layer: Layer, arithmetic: Arithmetic) -> None:
+        if isinstance(layer, v4.ChannelsLast):
             raise OptionError(
                 f"The metal backend has no kernel for {layer_label(index, layer)}: it is one of the five "
                 "NHWC opcodes, which no K210 compiler writes.",
                 "Run this file with --backend cpu.",
             )
+        used = access(layer)
         out = self.plan.tensor(used.writes[0])
         if not out.count:
             return

@@ -15,7 +15,7 @@ X = np.random.default_rng(0).integers(0, 256, (150, 3, 16, 16), np.uint8)
 
 def test_threads_batches_formats_and_noise_change_nothing():
     alone = Simulator(small_kmodel(3), "reference", threads=1)
-    expected = np.concatenate([outputs[0] for outputs in alone.stream([x] for x in X)])
+    expected = np.concatenate([alone.run([x])[0] for x in X])
     assert expected.shape == (150, 640)
     assert len(np.unique(expected)) > 100
     for version, threads, seed in [(3, 1, None), (3, 3, 1), (4, 2, 2)]:

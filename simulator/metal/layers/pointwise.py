@@ -17,7 +17,6 @@ UNLIMITED = (-math.inf, math.inf)
 
 # The stack lives in the thread, so a program cannot be split into passes as a long sum is.
 _MOST_INSTRUCTIONS = 65_000
-_NNIL_CONSTANT = 0x06
 
 
 def binary(
@@ -92,7 +91,7 @@ def run_nnil(plan: Plan, source: Tensor, out: Tensor, code: bytes) -> None:
 
 def _encode(instruction: nnil.Instruction) -> tuple[int, float]:
     if isinstance(instruction, float):
-        return _NNIL_CONSTANT, instruction
+        return nnil.CONSTANT_OPCODE, instruction
     return nnil.assemble([instruction])[0], float(instruction is nnil.Control.ONE)
 
 

@@ -15,8 +15,6 @@ from kpuc.toolchain.chip import ceil_div
 _TILE = 32
 _LEAST_TILED = 8
 
-_ACT_LIMITS = {v3.Act.NONE: UNLIMITED, v3.Act.RELU: (0.0, np.inf), v3.Act.RELU6: (0.0, 6.0)}
-
 
 class Arithmetic(Enum):
     """The values are files of wgsl/products."""
@@ -123,7 +121,7 @@ def _multiply(
         else:
             offsets = layer.w_offset, layer.in_offset
     else:
-        limits = _ACT_LIMITS[layer.act] if isinstance(layer, v3.FullyConnected) else layer.act
+        limits = layer.act.limits if isinstance(layer, v3.FullyConnected) else layer.act
     if min(rows, columns) >= _LEAST_TILED:
         tiling, workgroups = "tiled", matrices * ceil_div(rows, _TILE) * ceil_div(columns, _TILE)
     else:

@@ -11,19 +11,11 @@ from kpuc.emitters.kmodel.shapes import slice_indices
 from kpuc.simulator.metal.layers import folds, kpu, moves, pointwise, products
 from kpuc.simulator.metal.plan import Plan, Tensor
 
-ChannelsLast = (
-    v4.CpuConv2D
-    | v4.CpuDepthwiseConv2D
-    | v4.CpuReduceWindow2D
-    | v4.CpuQuantizedConv2D
-    | v4.CpuQuantizedDepthwiseConv2D
-)
-
 
 def record_v4(
     plan: Plan, layer: v4.Layer, reads: Sequence[Tensor], out: Tensor, arithmetic: products.Arithmetic
 ) -> None:
-    if isinstance(layer, v4.KpuConv2D | ChannelsLast):
+    if isinstance(layer, v4.KpuConv2D | v4.ChannelsLast):
         raise ValueError(f"{layer.NAME} is not recorded here")
     source = reads[0]
     match layer:
