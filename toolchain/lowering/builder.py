@@ -4,7 +4,7 @@ Steps are immutable and a program keeps only what its outputs need, so a rule bu
 full, prices it, and forgets the losers.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import TypeVar, cast
 
@@ -35,7 +35,7 @@ class Builder:
         """Of the layer that is being lowered."""
         self._kept: set[Layer] = set()
         self._coded: set[Layer] = set()
-        self._shared: dict[Hashable, Layer] = {}
+        self._shared: dict[tuple[object, ...], Layer] = {}
         self._ranks: dict[Layer, int] = {}
 
     @property

@@ -2,7 +2,7 @@
 
 from kpuc.toolchain import latency
 from kpuc.toolchain.chip import round_up
-from kpuc.toolchain.cpu.costs import cpu_step_bytes, cpu_step_us
+from kpuc.toolchain.cpu.costs import step_work
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import Constant, Input
 from kpuc.toolchain.ir.moves import Reshape
@@ -43,8 +43,8 @@ def step_cost(step: Layer, target: Target, *, coded: bool) -> float:
             time_us = latency.download_rate(target.version, firmware_uses_dma=by_dma).us(step.size)
             return time_us + _price(_WORKING_MEMORY_SHARE * step.size, target)
     working_bytes = _WORKING_MEMORY_SHARE * step.size * (1 if coded else 4)
-    file_bytes = cpu_step_bytes(step, target, coded=coded)
-    return cpu_step_us(step, target, coded=coded) + _price(file_bytes + working_bytes, target)
+    work = step_work(step, target, coded=coded)
+    return work.us + _price(work.file_bytes + working_bytes, target)
 
 
 def layer_cost(

@@ -110,7 +110,8 @@ def _in_halves(b: Builder, tensor: KpuStep, channels: list[int], width: int) -> 
     """A map too wide for DMA comes down as half lines, which the CPU puts back in order."""
     halves = b.shared(Halves(x=tensor))
     planes = tuple(Plane(halves, 2 * channel + half) for channel in channels for half in (0, 1))
-    codes = download(b, Map(planes, *map(Axis.holding, halves.shape[1:]), exclusive=False))
+    rows, columns = map(Axis.holding, halves.shape[1:])
+    codes = download(b, Map(planes, rows, columns, exclusive=False))
     places = np.arange(codes.size).reshape(len(channels), 2, *halves.shape[1:]).swapaxes(1, 2)
     places = places.reshape(len(channels), tensor.shape[1], -1)[..., :width]
     ordered = b.on_cpu(Gather(x=reshape(codes, (codes.size,)), axis=0, indices=places.ravel()), coded=True)

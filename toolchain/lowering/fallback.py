@@ -47,7 +47,10 @@ def on_cpu(b: Builder, layer: Layer, operands: Sequence[Value], *, prefer_codes:
 def cpu_reason(layer: Layer, obstacle: str | None) -> CpuReason:
     """`obstacle` is why the KPU's ways did not apply, or None if one did and was slower."""
     if obstacle is None:
-        return CpuReason("the CPU is faster here than the KPU and the transfers it would need")
+        return CpuReason(
+            "the KPU could do it, but its layers and transfers would cost more in time and memory",
+            "No change to the model is needed.",
+        )
     reason = _reason(layer)
     return replace(reason, why=obstacle) if obstacle and isinstance(layer, Conv | Pool) else reason
 
@@ -80,6 +83,11 @@ def _reason(layer: Layer) -> CpuReason:
             )
         case Nearest() | Bilinear():
             return CpuReason("a map cannot grow in KPU RAM", "Upsample fewer channels, or smaller maps.")
+        case Transpose() if len(layer.shape) > 4:
+            return CpuReason(
+                "it trades channels for cells, as a transposed convolution or depth-to-space does",
+                "Do that on fewer channels, or on smaller maps.",
+            )
         case Transpose():
             return CpuReason(
                 "the KPU keeps channels first", "Leave maps channels first, or cut before it with --output."

@@ -16,6 +16,7 @@ from kpuc.toolchain.program.kpu_steps import UNUSED, KpuConv, KpuStep, Region
 _ONLY_PICKING = (PoolType.NONE, PoolType.PICK_LEFT_2, PoolType.PICK_RIGHT_2)
 # Formulas grow exponentially as they are composed.
 _MOST_CURVE_SIZE = 400
+_MOST_ORIGINS = 8
 
 
 def curved(b: Builder, x: Map, function: Expr, known_range: tuple[float, float] | None = None) -> Map:
@@ -45,7 +46,7 @@ def labelled(x: Map, layer: Layer) -> Map:
         for index, plane in enumerate(x.planes):
             if plane.tensor is conv:
                 channels[plane.channel] = index
-        origin = tuple(dict.fromkeys(conv.origin + layer.origin))[-8:]
+        origin = tuple(dict.fromkeys(conv.origin + layer.origin))[-_MOST_ORIGINS:]
         is_whole = conv.valid == Region(x.rows.valid, x.columns.valid)
         return replace(conv, channels=channels, origin=origin, tensor=layer.tensor if is_whole else "")
 

@@ -110,6 +110,7 @@ def _input_span(depthwise: KpuLayer, channels: range) -> Span | None:
 
 def _through_main_memory(b: Builder, spans: Sequence[Span], extents: Pair) -> Source:
     planes = tuple(Plane(tensor, channel) for tensor, channels in spans for channel in channels)
-    codes = download(b, Map(planes, *map(Axis.holding, extents), exclusive=False))
+    rows, columns = map(Axis.holding, extents)
+    codes = download(b, Map(planes, rows, columns, exclusive=False))
     bases = {tensor: planes.index(Plane(tensor, channels[0])) - channels[0] for tensor, channels in spans}
     return Source(Upload(x=codes, dims=codes.shape[1:], origin=b.origin), bases)

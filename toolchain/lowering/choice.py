@@ -1,0 +1,92 @@
+"""Chooses how to do one layer: by the cheapest of the KPU's ways, or on the CPU."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from operator import itemgetter
+
+from kpuc.toolchain import latency
+from kpuc.toolchain.ir.layer import Layer
+from kpuc.toolchain.ir.layers import Conv, Curve, KnownRange, Pool
+from kpuc.toolchain.ir.moves import Move
+from kpuc.toolchain.lowering.builder import Builder, Unavailable
+from kpuc.toolchain.lowering.fallback import cpu_reason, on_cpu
+from kpuc.toolchain.lowering.fusing import can_fuse, labelled
+from kpuc.toolchain.lowering.maps import Map
+from kpuc.toolchain.lowering.outlook import Outlook
+from kpuc.toolchain.lowering.rules import kpu_ways
+from kpuc.toolchain.lowering.values import Value
+from kpuc.toolchain.program.program import CpuReason, Inexpressible
+
+
+@dataclass(frozen=True)
+class Choice:
+    b: Builder
+    outlook: Outlook
+    layer: Layer
+    operands: Sequence[Value]
+
+    def best(self) -> tuple[Value, CpuReason | None]:
+        """The layer's value and, if the CPU does work that a KPU might, the reason."""
+        if not self.b.target.quantized:
+            return self._on_cpu(), None
+        options, obstacle = self._kpu_options()
+        if not options:
+            return self._on_cpu(), cpu_reason(self.layer, obstacle)
+        kpu_cost, on_kpu = min(options, key=itemgetter(0))
+        if self._is_plainly_best(on_kpu, kpu_cost):
+            return on_kpu, None
+        try:
+            value = self._on_cpu()
+        except Inexpressible:
+            return on_kpu, None
+        return (on_kpu, None) if kpu_cost <= self._cost(value) else (value, cpu_reason(self.layer, None))
+
+    def _on_cpu(self) -> Value:
+        prefer_codes = self.outlook.prefers_codes(self.layer, self.operands)
+        return on_cpu(self.b, self.layer, self.operands, prefer_codes=prefer_codes)
+
+    def _kpu_options(self) -> tuple[list[tuple[float, Value]], str]:
+        """The ways that apply, with their costs, and why another did not."""
+        layer = self.layer
+        in_kpu_ram = all(x.map for x in self.operands)
+        if not (in_kpu_ram or isinstance(layer, Conv | Pool) or self.outlook.wants_kpu(layer)):
+            return [], ""
+        options, obstacle = [], ""
+        for way in kpu_ways(self.b, layer, self.operands):
+            try:
+                result = way()
+            except (Unavailable, Inexpressible) as error:
+                obstacle = obstacle or (error.reason if isinstance(error, Inexpressible) else str(error))
+                continue
+            if isinstance(result, Map):
+                result = Value(layer.shape, result if isinstance(layer, Move) else labelled(result, layer))
+            options.append((self._cost(result), result))
+        return options, obstacle
+
+    def _cost(self, value: Value) -> float:
+        """With the crossing that the layer's readers will need."""
+        layer = self.layer
+        if self.outlook.is_shared(layer):
+            value = value.shared()
+        value = Value(value.shape, value.home, value.coded)  # Only to price the forms, not to keep them.
+        try:
+            if not self.outlook.wants_kpu(layer):
+                return self.b.cost([value.as_floats(self.b)])
+            # Small dense layers often follow one another on the CPU, with no upload between.
+            if value.map is None and not (isinstance(layer, Conv) and layer.size == len(layer.bias)):
+                return self.b.cost(value.as_map(self.b).tensors)
+        except (Unavailable, Inexpressible):
+            pass  # The reader may find another way.
+        return self.b.cost(value.roots)
+
+    def _is_plainly_best(self, value: Value, cost: float) -> bool:
+        """Saves building the CPU's way where that cannot win."""
+        layer, source = self.layer, self.operands[0].map
+        match layer:
+            case Conv():
+                return cost <= latency.MULTIPLY_ADD.us(layer.size * layer.weights[0].size)
+            case Curve():
+                return source is not None and can_fuse(source, layer.function)
+            case KnownRange():
+                return source is not None
+        return isinstance(layer, Move) and self.b.cost(value.roots) == 0

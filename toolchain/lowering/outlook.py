@@ -1,0 +1,72 @@
+"""What lies ahead of each layer, which a choice made layer by layer has to know."""
+
+from collections.abc import Sequence
+
+from kpuc.toolchain.ir.graph import Graph
+from kpuc.toolchain.ir.layer import Layer
+from kpuc.toolchain.ir.layers import (
+    Bilinear,
+    Binary,
+    ChannelAffine,
+    Conv,
+    Curve,
+    KnownRange,
+    MatMul,
+    Pool,
+    Softmax,
+)
+from kpuc.toolchain.ir.moves import Move, Reshape
+from kpuc.toolchain.lowering.rules import is_sum
+from kpuc.toolchain.lowering.values import Value
+from kpuc.toolchain.statistics import ChannelRanges, Statistics
+
+# Channels may share a grid if each spans at least this much of their common range.
+_ALIKE_SHARE = 0.7
+# In layers. A residual block is shorter, and a skip connection longer.
+_LONG_WAIT = 10
+
+
+class Outlook:
+    def __init__(self, graph: Graph, statistics: Statistics) -> None:
+        self._graph = graph
+        self._positions = {layer: position for position, layer in enumerate(graph.layers)}
+        # By name, because striping and other passes have replaced the layers that were calibrated.
+        self._alike = {layer.tensor for layer, ranges in statistics.items() if _are_alike(ranges)} - {""}
+        self._kpu_bound: set[Layer] = set()
+        for layer in reversed(graph.layers):
+            passes_on = isinstance(layer, Move | Curve | ChannelAffine | KnownRange) or is_sum(layer)
+            if (isinstance(layer, Conv | Pool) and layer.shape[0] == 1) or (
+                passes_on and self.wants_kpu(layer)
+            ):
+                self._kpu_bound.update(layer.inputs)
+
+    def is_shared(self, layer: Layer) -> bool:
+        return self._graph.uses[layer] > 1
+
+    def wants_kpu(self, layer: Layer) -> bool:
+        """Whether its value goes on to a convolution or a pool, with nothing between that needs the CPU."""
+        return layer in self._kpu_bound
+
+    def wants_floats(self, layer: Layer) -> bool:
+        """Whether one of its readers can run only on the CPU, in floats."""
+        readers = self._graph.readers[layer]
+        return any(isinstance(r, Binary | MatMul | Softmax | Bilinear) and not is_sum(r) for r in readers)
+
+    def waits_long(self, x: Layer, reader: Layer) -> bool:
+        return self._positions[reader] - self._positions[x] > _LONG_WAIT
+
+    def prefers_codes(self, layer: Layer, operands: Sequence[Value]) -> bool:
+        """On the CPU. Codes are a quarter of the size, but whatever a move mixes must then share a grid."""
+        if self.wants_kpu(layer):
+            return not isinstance(layer, Curve) or operands[0].coded
+        if len(operands) > 1 or not operands[0].coded:
+            return False
+        source = layer.inputs[0]
+        while isinstance(source, Reshape):
+            source = source.x
+        return source.tensor in self._alike or (isinstance(layer, Move) and operands[0].map is None)
+
+
+def _are_alike(ranges: ChannelRanges) -> bool:
+    spans = ranges.high - ranges.low
+    return spans.size > 0 and bool(spans.min() >= _ALIKE_SHARE * (ranges.high.max() - ranges.low.min()))
