@@ -8,7 +8,7 @@ from typing import Literal
 from kpuc.emitters.kmodel.ranges import Memory
 from kpuc.emitters.kmodel.regions import Region
 from kpuc.toolchain.chip import LINE_BYTES, ROWS
-from kpuc.validation.problems import Step
+from kpuc.validation.steps import Step
 
 INPUT = -1
 """In place of a layer's index: the firmware, before the first layer."""

@@ -7,7 +7,8 @@ from kpuc.emitters.kmodel.model import Kmodel, KmodelV4, capacity_bytes
 from kpuc.emitters.kmodel.ranges import Memory
 from kpuc.emitters.kmodel.regions import Region, input_regions, output_regions
 from kpuc.toolchain.chip import LINE_BYTES
-from kpuc.validation.problems import Problem, Step
+from kpuc.validation.problems import Problem
+from kpuc.validation.steps import Step
 
 _ELEMENTWISE = (
     v3.Add

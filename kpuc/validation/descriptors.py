@@ -10,7 +10,8 @@ from kpuc.emitters.kmodel.kpu import KpuLayer
 from kpuc.emitters.kmodel.model import Kmodel, KpuConv
 from kpuc.simulator.checks import ACCUMULATOR_LIMIT, accumulator_bounds
 from kpuc.toolchain.chip import ACCUMULATOR_BITS, CHANNELS, COLUMNS, ROWS, PoolType, channels_per_load
-from kpuc.validation.problems import Problem, Step
+from kpuc.validation.problems import Problem
+from kpuc.validation.steps import Step
 
 
 def descriptor_problems(model: Kmodel, step: Step) -> Iterator[Problem]:

@@ -10,7 +10,8 @@ from kpuc.emitters.kmodel.kpu import TABLE_ALIGNMENT, KpuLayer, PerTable, table_
 from kpuc.emitters.kmodel.model import EIGHT_BIT_WEIGHTS, Kmodel, KmodelV3, KpuConv
 from kpuc.emitters.kmodel.regions import input_regions, output_regions
 from kpuc.emitters.sidecar import SIDECAR_REMEDY, Sidecar
-from kpuc.validation.problems import Problem, Step
+from kpuc.validation.problems import Problem
+from kpuc.validation.steps import Step
 
 # Early v4 files, which work, align their batch-norm tables to 8 bytes only.
 _LEAST_ALIGNMENT = TABLE_ALIGNMENT._replace(batch_norm=8)

@@ -6,7 +6,8 @@ from itertools import groupby
 from kpuc.emitters.kmodel import v3, v4
 from kpuc.emitters.kmodel.model import Kmodel, KmodelV4
 from kpuc.toolchain.chip import V3_CPU_RUN
-from kpuc.validation.problems import Problem, Step
+from kpuc.validation.problems import Problem
+from kpuc.validation.steps import Step
 
 _LONGEST_SHIFT = {3: 63, 4: 62}
 

@@ -17,7 +17,8 @@ from kpuc.emitters.kmodel.regions import Region, input_regions, output_regions
 from kpuc.toolchain.chip import KPU_RAM_BYTES, LINE_BYTES, MAIN_RAM_BYTES, channels_per_line, slot_bytes
 from kpuc.toolchain.ir.arrays import Array
 from kpuc.validation.dependence import COPIES_BYTES, spread
-from kpuc.validation.problems import Problem, Step
+from kpuc.validation.problems import Problem
+from kpuc.validation.steps import Step
 
 _MOST_FOLLOWED_BYTES = 4 * MAIN_RAM_BYTES
 

@@ -11,7 +11,8 @@ from kpuc.toolchain.target import FIRMWARES, SDK, Firmware
 from kpuc.validation.addresses import address_problems, port_problems
 from kpuc.validation.descriptors import descriptor_problems
 from kpuc.validation.firmwares import Verdict, verdict
-from kpuc.validation.problems import Problem, Step, steps_of
+from kpuc.validation.problems import Problem
+from kpuc.validation.steps import Step, steps_of
 from kpuc.validation.structure import sidecar_problem, structure_problems
 from kpuc.validation.traps import start_problem, trap_problems
 from kpuc.validation.unwritten import JunkFlow, has_short_download

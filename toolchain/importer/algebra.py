@@ -10,7 +10,7 @@ from kpuc.toolchain.ir.arrays import Array, Shape, shape_text
 from kpuc.toolchain.ir.expression import Expr, X
 from kpuc.toolchain.ir.layer import Layer, require_shape
 from kpuc.toolchain.ir.layers import Binary, BinaryOp, Constant, Curve, MatMul
-from kpuc.toolchain.ir.moves import Concat, Gather, Transpose, reshape, slice_axis
+from kpuc.toolchain.ir.moves import Concat, Gather, Transpose, reshape
 
 Operand = Layer | Array | float
 
@@ -47,15 +47,6 @@ def concat(parts: Sequence[Layer], axis: int) -> Layer:
     return parts[0] if len(parts) == 1 else Concat(parts=tuple(parts), axis=axis)
 
 
-def gather(x: Layer, axis: int, indices: Array) -> Layer:
-    """Picks along an axis: by a Slice where the indices rise evenly."""
-    steps = np.diff(indices)
-    step = int(steps[0]) if len(steps) else 1
-    if len(indices) and step > 0 and np.all(steps == step):
-        return slice_axis(x, axis, range(int(indices[0]), int(indices[-1]) + 1, step))
-    return Gather(x=x, axis=axis, indices=indices.astype(np.int64))
-
-
 def expand(x: Layer, dims: Shape) -> Layer:
     check_shape(dims)
     if isinstance(x, Constant):
@@ -66,11 +57,6 @@ def expand(x: Layer, dims: Shape) -> Layer:
             require_shape(y.shape[axis] == 1, f"cannot expand {shape_text(x.shape)} to {shape_text(dims)}")
             y = Gather(x=y, axis=axis, indices=np.zeros(length, np.int64))
     return y
-
-
-def along(values: Array, axis: int, rank: int) -> Array:
-    """Shapes a vector to broadcast along one axis."""
-    return values.reshape([-1 if each == axis else 1 for each in range(rank)])
 
 
 def curve(x: Layer, function: Expr) -> Layer:

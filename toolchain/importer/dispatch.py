@@ -7,7 +7,7 @@ import onnx
 
 from kpuc.toolchain.importer import folding
 from kpuc.toolchain.importer.node import OTHER_OPERATORS, OnnxNode, Value
-from kpuc.toolchain.importer.problems import Refusal, Unsupported
+from kpuc.toolchain.importer.problems import GIVE_FLOAT_MODEL, Refusal, Unsupported
 from kpuc.toolchain.importer.registry import Operator, operator_table
 from kpuc.toolchain.importer.structure import ONNX_DOMAINS, subgraphs
 from kpuc.toolchain.importer.tensors import is_float
@@ -48,7 +48,7 @@ NEVER_RUN: tuple[tuple[tuple[str, ...], str, str], ...] = (
     (
         ("ConvInteger", "DynamicQuantizeLinear", "MatMulInteger"),
         "it belongs to dynamic quantization, which chooses ranges at run time",
-        "Give kpuc the float model: it quantizes by itself.",
+        GIVE_FLOAT_MODEL,
     ),
 )
 """Operators that users meet and the chip cannot run, with the cause and the remedy."""

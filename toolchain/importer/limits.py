@@ -3,10 +3,13 @@
 import math
 from dataclasses import dataclass
 
+from kpuc.toolchain.chip import MAIN_RAM_BYTES
 from kpuc.toolchain.importer.problems import Refusal
 from kpuc.toolchain.ir.arrays import Shape, shape_text
 
-SMALLER_MODEL = "Use a smaller model or a smaller input: the chip has 6 MiB of main memory."
+SMALLER_MODEL = (
+    f"Use a smaller model or a smaller input: the chip has {MAIN_RAM_BYTES >> 20} MiB of main memory."
+)
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from kpuc.toolchain.importer.structure import all_nodes, subgraphs
 _COPY_AGAIN = "Download, copy or export the model again."
 _FROM_PYTORCH = "Load it in PyTorch and export it with torch.onnx.export."
 _GIVE_MODEL = "Give the model's .onnx file."
+_USE_KMODEL = "Use `kpuc inspect` or `kpuc run` on it, or give the .onnx file."
 
 # Where a signature stands, its bytes, what such a file is, and what to do with it.
 _OTHER_FILES = (
@@ -31,13 +32,8 @@ _OTHER_FILES = (
     (8, b'{"', "a safetensors file, which holds weights alone", _FROM_PYTORCH),
     (0, b"\x89HDF", "an HDF5 file, as Keras models are", "Load it in Keras and convert it with tf2onnx."),
     (0, b"\x1f\x8b", "a gzip archive", "Unpack it first."),
-    (0, b"LDMK", "a compiled kmodel", "Use `kpuc inspect` or `kpuc run` on it, or give the .onnx file."),
-    (
-        0,
-        b"\x03\0\0\0",
-        "a compiled kmodel",
-        "Use `kpuc inspect` or `kpuc run` on it, or give the .onnx file.",
-    ),
+    (0, b"LDMK", "a compiled kmodel", _USE_KMODEL),
+    (0, b"\x03\0\0\0", "a compiled kmodel", _USE_KMODEL),
     (0, b"\x89PNG", "a picture", _GIVE_MODEL),
     (0, b"\xff\xd8\xff", "a picture", _GIVE_MODEL),
     (0, b"\x93NUMPY", "a NumPy array", _GIVE_MODEL),

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from kpuc.toolchain.errors import ModelError
 
 EXPORT_AGAIN = "The file is not valid ONNX. Export the model again."
+GIVE_FLOAT_MODEL = "Give kpuc the float model: it quantizes by itself."
 _NODES_NAMED = 5
 
 

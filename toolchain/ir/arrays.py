@@ -16,3 +16,8 @@ FLOAT_BYTES = 4
 
 def shape_text(shape: Shape) -> str:
     return "x".join(map(str, shape)) or "scalar"
+
+
+def along(values: Array, axis: int, rank: int) -> Array:
+    """Shapes a vector to broadcast along one axis."""
+    return values.reshape([-1 if each == axis else 1 for each in range(rank)])

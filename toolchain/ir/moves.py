@@ -52,9 +52,10 @@ class Concat(Move):
     def derive_shape(self) -> Shape:
         require_axes(self.parts[0], self.axis)
         shapes = [part.shape for part in self.parts]
+        distinct = dict.fromkeys(shapes)
         require_shape(
-            len({(len(shape), with_length(shape, self.axis, 0)) for shape in shapes}) == 1,
-            f"cannot join {', '.join(map(shape_text, shapes))} along axis {self.axis}",
+            len({(len(shape), with_length(shape, self.axis, 0)) for shape in distinct}) == 1,
+            f"cannot join {', '.join(map(shape_text, distinct))} along axis {self.axis}",
         )
         return with_length(shapes[0], self.axis, sum(shape[self.axis] for shape in shapes))
 
@@ -167,3 +168,17 @@ def slice_axis(x: Layer, axis: int, kept: range) -> Layer:
     """A Slice along one axis, unless it would do nothing."""
     whole = tuple(map(range, x.shape))
     return x if kept == whole[axis] else Slice(x=x, ranges=(*whole[:axis], kept, *whole[axis + 1 :]))
+
+
+def as_rising_range(indices: Ints) -> range | None:
+    steps = np.diff(indices)
+    step = int(steps[0]) if len(steps) else 1
+    is_even = len(indices) and step > 0 and (steps == step).all()
+    return range(int(indices[0]), int(indices[-1]) + 1, step) if is_even else None
+
+
+def pick(x: Layer, axis: int, indices: Ints) -> Layer:
+    """A Gather, or a Slice where the indices rise evenly."""
+    if (kept := as_rising_range(indices)) is not None:
+        return slice_axis(x, axis, kept)
+    return Gather(x=x, axis=axis, indices=indices.astype(np.int64))

@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kpuc.toolchain.ir.arrays import Array, Floats, Ints, Shape
+from kpuc.toolchain.ir.arrays import Array, Floats, Ints, Shape, along
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import Binary, ChannelAffine, Constant, Conv, Curve, MatMul, Softmax
-from kpuc.toolchain.ir.moves import Gather, Reshape, Slice, Transpose, slice_axis
+from kpuc.toolchain.ir.moves import Gather, Reshape, Slice, Transpose
 from kpuc.toolchain.rewrites.formulas import as_line
 
 
@@ -56,7 +56,7 @@ def per_channel(array: Array, shape: Shape) -> Floats | None:
 
 def along_channels(vector: Array, shape: Shape) -> Array:
     """A value for all channels or for each, with the rank of `shape`."""
-    return vector.reshape([-1 if axis == 1 else 1 for axis in range(len(shape))])
+    return along(vector, 1, len(shape))
 
 
 @dataclass(frozen=True)
@@ -109,15 +109,3 @@ def as_pick(layer: Layer | None) -> Pick | None:
     if isinstance(layer, Slice) and len(axes := layer.cut_axes) == 1:
         return Pick(layer.x, axes[0], np.array(layer.ranges[axes[0]]))
     return None
-
-
-def as_rising_range(indices: Ints) -> range | None:
-    steps = np.diff(indices)
-    step = int(steps[0]) if len(steps) else 1
-    return range(int(indices[0]), int(indices[-1]) + 1, step) if step > 0 and (steps == step).all() else None
-
-
-def pick(x: Layer, axis: int, indices: Ints) -> Layer:
-    """The plainest layer that picks these indices."""
-    kept = as_rising_range(indices)
-    return Gather(x=x, axis=axis, indices=indices) if kept is None else slice_axis(x, axis, kept)

@@ -7,11 +7,22 @@ import numpy as np
 from kpuc.toolchain.ir.arrays import Ints
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import Binary, ChannelAffine, Constant, Conv, Curve, KnownRange
-from kpuc.toolchain.ir.moves import Concat, Gather, Reshape, Slice, Transpose, as_slice, reshape, with_length
+from kpuc.toolchain.ir.moves import (
+    Concat,
+    Gather,
+    Reshape,
+    Slice,
+    Transpose,
+    as_rising_range,
+    as_slice,
+    pick,
+    reshape,
+    with_length,
+)
 from kpuc.toolchain.rewrites.axes import pick_before
 from kpuc.toolchain.rewrites.channels import with_channels
 from kpuc.toolchain.rewrites.driver import REACH
-from kpuc.toolchain.rewrites.patterns import as_affine, as_pick, as_rising_range, is_planar, pick
+from kpuc.toolchain.rewrites.patterns import as_affine, as_pick, is_planar
 from kpuc.toolchain.rewrites.uses import Uses
 
 _MOST_SIBLINGS = 16

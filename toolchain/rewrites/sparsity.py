@@ -8,10 +8,10 @@ from kpuc.toolchain.ir.arrays import Array, Floats, Ints
 from kpuc.toolchain.ir.graph import Graph
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import Bilinear, Binary, ChannelAffine, Conv, Curve, KnownRange, Pool, Reduce
-from kpuc.toolchain.ir.moves import Concat, Nearest
+from kpuc.toolchain.ir.moves import Concat, Nearest, pick
 from kpuc.toolchain.rewrites.channels import with_channels
 from kpuc.toolchain.rewrites.labels import labelled
-from kpuc.toolchain.rewrites.patterns import as_pick, for_each_weight, is_map, pick, with_weights
+from kpuc.toolchain.rewrites.patterns import as_pick, for_each_weight, is_map, with_weights
 from kpuc.toolchain.rewrites.uses import Uses
 
 # Weight decay leaves a dead channel's weights near 1e-30, not at zero. Live ones differ by far less.

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from kpuc.toolchain.chip import ceil_div
 from kpuc.toolchain.importer.limits import check_shape
 from kpuc.toolchain.importer.node import OTHER_OPERATORS, OnnxNode
 from kpuc.toolchain.importer.operators import sliding
@@ -117,5 +118,5 @@ def _by_phase(weights: Floats, axis: int, slide: Slide, length: int, count: int)
     used = (positions >= 0) & (positions < slide.span) & (positions % slide.dilation == 0)
     taps = weights.take(np.where(used, positions // slide.dilation, 0), axis)
     taps = np.where(used.reshape(used.shape + (1,) * (weights.ndim - axis - 1)), taps, np.float32(0))
-    after = max(0, -(-count // slide.stride) + last - length)
+    after = max(0, ceil_div(count, slide.stride) + last - length)
     return taps, Slide(size=last + 1 - first, pads=(-first, after))

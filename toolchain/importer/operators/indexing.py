@@ -1,8 +1,10 @@
 """Operators that pick elements by constant indices, and padding."""
 
+from typing import Literal, cast, get_args
+
 import numpy as np
 
-from kpuc.toolchain.importer.algebra import expand, gather
+from kpuc.toolchain.importer.algebra import expand
 from kpuc.toolchain.importer.limits import check_shape
 from kpuc.toolchain.importer.node import OnnxNode, wrap_axis
 from kpuc.toolchain.importer.registry import imports
@@ -10,9 +12,10 @@ from kpuc.toolchain.importer.tensors import FLOAT
 from kpuc.toolchain.ir.arrays import Array
 from kpuc.toolchain.ir.layer import Layer, require_shape
 from kpuc.toolchain.ir.layers import Constant
-from kpuc.toolchain.ir.moves import Gather, Pad, Slice, reshape
+from kpuc.toolchain.ir.moves import Gather, Pad, Slice, pick, reshape
 
 _CONSTANT_INDICES = "Constant indices"
+_Repeating = Literal["reflect", "edge", "wrap"]
 
 
 @imports("Slice", any_type=True)
@@ -31,7 +34,7 @@ def take_slice(node: OnnxNode) -> Layer:
 def take(node: OnnxNode) -> Layer:
     x, indices = node.input(0), node.constant(1)
     axis = node.axis(0, len(x.shape))
-    y = gather(x, axis, _wrapped(indices, x.shape[axis]).ravel())
+    y = pick(x, axis, _wrapped(indices, x.shape[axis]).ravel())
     return reshape(y, x.shape[:axis] + indices.shape + x.shape[axis + 1 :])
 
 
@@ -39,7 +42,7 @@ def take(node: OnnxNode) -> Layer:
 def take_elements(node: OnnxNode) -> Layer:
     x = node.input(0)
     flat = np.asarray(np.ravel_multi_index(element_coordinates(node), x.shape))
-    return reshape(gather(reshape(x, (x.size,)), 0, flat.ravel()), flat.shape)
+    return reshape(pick(reshape(x, (x.size,)), 0, flat.ravel()), flat.shape)
 
 
 def element_coordinates(node: OnnxNode) -> list[Array]:
@@ -59,12 +62,12 @@ def take_points(node: OnnxNode) -> Layer:
     coordinates += [_wrapped(indices[..., axis - shared], x.shape[axis]) for axis in range(shared, depth)]
     flat = np.asarray(np.ravel_multi_index(coordinates, x.shape[:depth]))
     rows = reshape(x, (int(np.prod(x.shape[:depth])), *x.shape[depth:]))
-    return reshape(gather(rows, 0, flat.ravel()), points + x.shape[depth:])
+    return reshape(pick(rows, 0, flat.ravel()), points + x.shape[depth:])
 
 
 @imports("Pad", note="All modes", any_type=True, takes_infinity=True)
 def pad(node: OnnxNode) -> Layer:
-    x, mode = node.input(0), node.choice("mode", "constant", "reflect", "edge", "wrap")
+    x, mode = node.input(0), node.choice("mode", "constant", *get_args(_Repeating))
     amounts = node.integers("paddings" if node.has_attribute("paddings") else "pads", 1)
     axes, value = node.integers("axes", 3, range(len(x.shape))), node.setting("value", 2)
     pads = [(0, 0)] * len(x.shape)
@@ -84,7 +87,8 @@ def pad(node: OnnxNode) -> Layer:
         return Pad(x=x, pads=tuple(pads), value=fill) if any(map(any, pads)) else x
     for axis, ends in enumerate(pads):
         if any(ends):
-            x = Gather(x=x, axis=axis, indices=np.pad(np.arange(x.shape[axis]), ends, mode))  # type: ignore[call-overload]
+            indices = np.pad(np.arange(x.shape[axis]), ends, cast(_Repeating, mode))
+            x = Gather(x=x, axis=axis, indices=indices)
     return x
 
 

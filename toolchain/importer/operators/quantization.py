@@ -5,7 +5,6 @@ import numpy as np
 from kpuc.toolchain.importer import formulas
 from kpuc.toolchain.importer.algebra import (
     add,
-    along,
     binary,
     concat,
     curve,
@@ -18,10 +17,10 @@ from kpuc.toolchain.importer.algebra import (
 from kpuc.toolchain.importer.node import OnnxNode, Value
 from kpuc.toolchain.importer.operators.convolution import NOTE, convolve
 from kpuc.toolchain.importer.operators.reduction import reduce
-from kpuc.toolchain.importer.problems import Refusal, Unsupported
+from kpuc.toolchain.importer.problems import GIVE_FLOAT_MODEL, Refusal, Unsupported
 from kpuc.toolchain.importer.registry import imports
 from kpuc.toolchain.importer.tensors import FLOAT, Dtype, element_type
-from kpuc.toolchain.ir.arrays import Array, Floats, Shape
+from kpuc.toolchain.ir.arrays import Array, Floats, Shape, along
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import Binary, Constant, KnownRange
 
@@ -145,5 +144,5 @@ def _code_range(dtype: Dtype) -> tuple[int, int]:
     if dtype.kind in "iu":
         return np.iinfo(dtype).min, np.iinfo(dtype).max
     if dtype.name not in _SMALL_RANGES:
-        raise Unsupported(f"it quantizes to {dtype}", "Give kpuc the float model: it quantizes by itself.")
+        raise Unsupported(f"it quantizes to {dtype}", GIVE_FLOAT_MODEL)
     return _SMALL_RANGES[dtype.name]

@@ -5,17 +5,18 @@ import math
 
 import numpy as np
 
-from kpuc.toolchain.importer.algebra import add, along, gather, multiply
+from kpuc.toolchain.importer.algebra import add, multiply
 from kpuc.toolchain.importer.limits import LAYERS, check_shape
 from kpuc.toolchain.importer.node import OnnxNode, wrap_axis
 from kpuc.toolchain.importer.operators import resize_grid
 from kpuc.toolchain.importer.operators.resize_grid import Stretch, Taps
+from kpuc.toolchain.importer.operators.sliding import as_maps
 from kpuc.toolchain.importer.problems import Refusal
 from kpuc.toolchain.importer.registry import imports
-from kpuc.toolchain.ir.arrays import Array
+from kpuc.toolchain.ir.arrays import Array, along
 from kpuc.toolchain.ir.layer import Layer, require_shape
 from kpuc.toolchain.ir.layers import Bilinear, Conv
-from kpuc.toolchain.ir.moves import Nearest, nearest_sources, reshape
+from kpuc.toolchain.ir.moves import Nearest, nearest_sources, pick, reshape
 from kpuc.toolchain.ir.windows import Window
 
 _SAME_POSITION = 1e-4
@@ -94,11 +95,11 @@ def _is_unchanged(positions: Array, length: int) -> bool:
     return np.array_equal(positions, np.arange(length))
 
 
-def _as_maps(x: Layer, positions: list[Array]) -> Layer | None:
+def _resized_maps(x: Layer, positions: list[Array]) -> Layer | None:
     """The tensor as N×C×H×W, if only the last axis of three or the last two of four are resized."""
     if len(x.shape) not in (3, 4) or not all(map(_is_unchanged, positions[:2], x.shape)):
         return None
-    return reshape(x, (*x.shape[:2], *(1, *x.shape[2:])[-2:]))
+    return reshape(x, as_maps(x.shape))
 
 
 def _nearest(x: Layer, indices: list[Array]) -> Layer:
@@ -106,17 +107,17 @@ def _nearest(x: Layer, indices: list[Array]) -> Layer:
     on_grid = all(
         np.array_equal(at, nearest_sources(n, len(at))) for at, n in zip(indices, x.shape, strict=True)
     )
-    if on_grid and dims != x.shape and (maps := _as_maps(x, indices)):
+    if on_grid and dims != x.shape and (maps := _resized_maps(x, indices)):
         return reshape(Nearest(x=maps, dims=(dims[2] if len(dims) == 4 else 1, dims[-1])), dims)
     for axis, picked in enumerate(indices):
-        x = gather(x, axis, picked)
+        x = pick(x, axis, picked)
     return x
 
 
 def _linear_on_maps(x: Layer, positions: list[Array]) -> Layer | None:
     """The grids that cost less than weighting in floats."""
     dims = tuple(map(len, positions))
-    if dims == x.shape or not (maps := _as_maps(x, positions)):
+    if dims == x.shape or not (maps := _resized_maps(x, positions)):
         return None
     size = (dims[2] if len(dims) == 4 else 1, dims[-1])
 
@@ -139,7 +140,7 @@ def _blurred(x: Layer, factors: Array) -> Layer:
     """Averaging over one source cell's width turns repeated cells into PyTorch's usual bilinear result."""
     boxes = []
     for axis, factor in enumerate(factors, start=2):
-        x = gather(x, axis, np.pad(np.arange(x.shape[axis]), factor // 2, "edge"))
+        x = pick(x, axis, np.pad(np.arange(x.shape[axis]), factor // 2, "edge"))
         # An even width is centred by taking half of the cell at each end.
         boxes.append(np.convolve(np.ones(factor) / factor, [1] if factor % 2 else [0.5, 0.5]))
     weights = np.tile(np.outer(*boxes).astype(np.float32), (x.shape[1], 1, 1, 1))
@@ -150,7 +151,7 @@ def _blurred(x: Layer, factors: Array) -> Layer:
 def _weighted(x: Layer, axis: int, taps: Taps) -> Layer:
     LAYERS.check(len(taps.indices), "its filter")
     terms = [
-        multiply(gather(x, axis, indices), along(weights, axis, len(x.shape)))
+        multiply(pick(x, axis, indices), along(weights, axis, len(x.shape)))
         for indices, weights in zip(taps.indices, taps.weights, strict=True)
         if weights.any()
     ]

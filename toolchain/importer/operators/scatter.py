@@ -4,13 +4,13 @@ import itertools
 
 import numpy as np
 
-from kpuc.toolchain.importer.algebra import concat, gather, shaped
+from kpuc.toolchain.importer.algebra import concat, shaped
 from kpuc.toolchain.importer.node import OnnxNode
 from kpuc.toolchain.importer.operators.indexing import element_coordinates
 from kpuc.toolchain.importer.registry import imports
 from kpuc.toolchain.ir.arrays import Array
 from kpuc.toolchain.ir.layer import Layer
-from kpuc.toolchain.ir.moves import reshape, slice_axis, with_length
+from kpuc.toolchain.ir.moves import pick, reshape, slice_axis, with_length
 
 _KEPT = -1
 
@@ -29,7 +29,7 @@ def scatter(node: OnnxNode) -> Layer:
             return _spliced(x, shaped(updates, with_length(x.shape, axis, int(written.sum()))), axis, written)
     both = concat([shaped(x, (x.size,)), shaped(updates, (updates.size,))], 0)
     flat = sources.ravel()
-    return reshape(gather(both, 0, np.where(flat == _KEPT, np.arange(x.size), x.size + flat)), x.shape)
+    return reshape(pick(both, 0, np.where(flat == _KEPT, np.arange(x.size), x.size + flat)), x.shape)
 
 
 def _spliced(x: Layer, updates: Layer, axis: int, written: Array) -> Layer:

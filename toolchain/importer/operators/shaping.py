@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 
+from kpuc.toolchain.chip import ceil_div
 from kpuc.toolchain.importer.algebra import concat, expand, transpose
 from kpuc.toolchain.importer.limits import check_shape
 from kpuc.toolchain.importer.node import OTHER_OPERATORS, OnnxNode, Value, wrap_axis
@@ -90,7 +91,7 @@ def split(node: OnnxNode) -> list[Layer]:
         require_shape(sum(sizes) == length and min(sizes) >= 0, f"cannot split {length} into {sizes}")
         borders = [0, *itertools.accumulate(sizes)]
     else:
-        borders = [min(length, index * -(-length // count)) for index in range(count + 1)]
+        borders = [min(length, index * ceil_div(length, count)) for index in range(count + 1)]
     return [slice_axis(x, axis, range(*ends)) for ends in itertools.pairwise(borders)]
 
 
