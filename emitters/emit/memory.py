@@ -8,8 +8,9 @@ from kpuc.allocator.problem import Memory, Plan, Problem, Step, Tie
 from kpuc.emitters.emit.file_size import most_file_bytes
 from kpuc.emitters.emit.storage import KPU, MAIN, WORD_BYTES, Job, Storage
 from kpuc.toolchain.chip import KPU_LINES, LINE_BYTES, V3_CPU_RUN, round_up
-from kpuc.toolchain.cpu.costs import FLOAT_BYTES, step_work
+from kpuc.toolchain.cpu.costs import step_work
 from kpuc.toolchain.cpu.steps import Clamp, Dense
+from kpuc.toolchain.ir.arrays import FLOAT_BYTES
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import Constant
 from kpuc.toolchain.program.crossings import CodedInput

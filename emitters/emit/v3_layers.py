@@ -11,7 +11,6 @@ from kpuc.emitters.emit.storage import Job
 from kpuc.emitters.kmodel import v3
 from kpuc.emitters.kmodel.model import EIGHT_BIT_WEIGHTS, KmodelV3
 from kpuc.toolchain.chip import KPU_LINES
-from kpuc.toolchain.cpu.costs import FLOAT_BYTES
 from kpuc.toolchain.cpu.steps import (
     Border,
     CodedMaxPool,
@@ -23,7 +22,7 @@ from kpuc.toolchain.cpu.steps import (
     fill_length,
     first_element,
 )
-from kpuc.toolchain.ir.arrays import Shape
+from kpuc.toolchain.ir.arrays import FLOAT_BYTES, Shape
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import Binary, Curve, Pool, Reduce, Softmax
 from kpuc.toolchain.ir.moves import Nearest, Slice, Transpose

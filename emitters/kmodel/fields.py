@@ -6,6 +6,7 @@ each layout is stated once, and serves the reader, the writer and the type check
 
 import dataclasses
 import math
+import struct
 from collections.abc import Callable
 from enum import IntEnum
 from functools import cache
@@ -17,11 +18,12 @@ from construct import (
     ConstructError,
     ExprAdapter,
     Float32l,
+    FormatField,
     Int8ul,
     Int32sl,
     Int32ul,
-    Sequence,
     Struct,
+    stream_read,
 )
 from numpy.typing import NDArray
 
@@ -75,8 +77,25 @@ def as_tuple(kind: Any) -> Any:
     return ExprAdapter(kind, lambda values, _: tuple(values), lambda values, _: list(values))
 
 
-def row(*kinds: Any) -> Any:
-    return as_tuple(Sequence(*kinds))
+class Row(Construct):  # type: ignore[misc]
+    """Little-endian numbers, as a tuple. Several times as fast as construct's Sequence."""
+
+    def __init__(self, *kinds: FormatField) -> None:
+        super().__init__()
+        self.packer = struct.Struct("<" + "".join(kind.fmtstr[1:] for kind in kinds))
+
+    def _parse(self, stream: IO[bytes], context: Any, path: str) -> tuple[Any, ...]:
+        return self.packer.unpack(stream_read(stream, self.packer.size, path))
+
+    def _build(self, values: tuple[Any, ...], stream: IO[bytes], context: Any, path: str) -> tuple[Any, ...]:
+        try:
+            stream.write(self.packer.pack(*values))
+        except (struct.error, OverflowError) as error:
+            raise FieldError(f"cannot store {values}: {error}", path) from None
+        return values
+
+    def _sizeof(self, context: Any, path: str) -> int:
+        return self.packer.size
 
 
 def member(enum: type[E], value: int) -> E:

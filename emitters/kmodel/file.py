@@ -8,7 +8,7 @@ from construct import Const, ConstructError, Int32ul, StreamError, Struct
 
 from kpuc.emitters.kmodel import v3, v4
 from kpuc.emitters.kmodel.bodies import BODY_ALIGNMENT, read_body, write_body
-from kpuc.emitters.kmodel.fields import FieldError, layout, row
+from kpuc.emitters.kmodel.fields import FieldError, Row
 from kpuc.emitters.kmodel.identify import V4_IDENTIFIER, identify
 from kpuc.emitters.kmodel.model import (
     REBUILD,
@@ -20,7 +20,7 @@ from kpuc.emitters.kmodel.model import (
     v3_weight_bytes,
 )
 from kpuc.emitters.kmodel.nnil import disassemble
-from kpuc.emitters.kmodel.ranges import Range
+from kpuc.emitters.kmodel.ranges import RANGE
 from kpuc.emitters.kmodel.regions import access
 from kpuc.toolchain.errors import KmodelError
 
@@ -48,8 +48,7 @@ _V4_HEADER = Struct(
     "reserved" / Int32ul,
 )
 # A v3 output is (start, size), and a layer header in both formats is (type, body size).
-_PAIR = row(Int32ul, Int32ul)
-_RANGE = layout(Range)
+_PAIR = Row(Int32ul, Int32ul)
 
 V3_TYPES: Mapping[int, type[v3.Layer]] = {kind.TYPE: kind for kind in get_args(v3.Layer)}
 V4_TYPES: Mapping[int, type[v4.Layer]] = {kind.TYPE: kind for kind in get_args(v4.Layer)}
@@ -77,9 +76,9 @@ def write_kmodel(model: Kmodel) -> bytes:
         constants = model.constants + bytes(0 if model.bodies else -len(model.constants) % BODY_ALIGNMENT)
         counts = {name: len(getattr(model, name)) for name in ("layers", "inputs", "outputs")}
         _V4_HEADER.build_stream(vars(model) | counts | {"constants": len(constants)}, stream)
-        _RANGE[len(model.inputs)].build_stream(model.inputs, stream)
+        RANGE[len(model.inputs)].build_stream(model.inputs, stream)
         v4.SHAPE[len(model.inputs)].build_stream(model.input_shapes, stream)
-        _RANGE[len(model.outputs)].build_stream(model.outputs, stream)
+        RANGE[len(model.outputs)].build_stream(model.outputs, stream)
         stream.write(constants)
     _write_layers(model, stream)
     stream.truncate(stream.seek(-model.missing_bytes, io.SEEK_END))
@@ -117,9 +116,9 @@ def _read_v3(file: bytes, stream: IO[bytes]) -> KmodelV3:
 
 def _read_v4(file: bytes, stream: IO[bytes]) -> KmodelV4:
     header = _V4_HEADER.parse_stream(stream)
-    inputs = _read_list(file, stream, _RANGE, header.inputs, "inputs")
+    inputs = _read_list(file, stream, RANGE, header.inputs, "inputs")
     input_shapes = _read_list(file, stream, v4.SHAPE, header.inputs, "input shapes")
-    outputs = _read_list(file, stream, _RANGE, header.outputs, "outputs")
+    outputs = _read_list(file, stream, RANGE, header.outputs, "outputs")
     _require_room(file, stream, header.constants, f"{header.constants:,} bytes of constants")
     constants = stream.read(header.constants)
     return KmodelV4(

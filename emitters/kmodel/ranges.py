@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
+from construct import ExprAdapter, Int32ul
 
-from kpuc.emitters.kmodel.fields import U32, choice, counted_rows, member
+from kpuc.emitters.kmodel.fields import Row, counted_rows, member
 
 
 class Memory(IntEnum):
@@ -35,10 +36,10 @@ _NUMPY_TYPES = (np.dtype(np.float32), np.dtype(np.uint8))
 class Range:
     """`start` and `size` are in bytes, in KPU RAM too."""
 
-    memory: Annotated[Memory, choice(Memory)]
-    datatype: Annotated[DataType, choice(DataType)]
-    start: U32
-    size: U32
+    memory: Memory
+    datatype: DataType
+    start: int
+    size: int
 
     @property
     def count(self) -> int:
@@ -47,10 +48,14 @@ class Range:
 
 NO_RANGE = Range(Memory.CONSTANTS, DataType.FLOAT32, 0, 0)
 
-RANGES = counted_rows(
-    4,
-    lambda memory, datatype, start, size: Range(
-        member(Memory, memory), member(DataType, datatype), start, size
-    ),
-    lambda place: (place.memory, place.datatype, place.start, place.size),
-)
+
+def _range(memory: int, datatype: int, start: int, size: int) -> Range:
+    return Range(member(Memory, memory), member(DataType, datatype), start, size)
+
+
+def _words(place: Range) -> tuple[int, ...]:
+    return place.memory, place.datatype, place.start, place.size
+
+
+RANGE = ExprAdapter(Row(*[Int32ul] * 4), lambda words, _: _range(*words), lambda place, _: _words(place))
+RANGES = counted_rows(4, _range, _words)

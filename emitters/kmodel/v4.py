@@ -15,25 +15,24 @@ from kpuc.emitters.kmodel.fields import (
     FieldError,
     Floats,
     Int32s,
+    Row,
     Table,
     as_tuple,
     choice,
-    layout,
     record,
-    row,
 )
 from kpuc.emitters.kmodel.kpu import KpuLayer
-from kpuc.emitters.kmodel.ranges import NO_RANGE, RANGES, DataType, Range
+from kpuc.emitters.kmodel.ranges import NO_RANGE, RANGE, RANGES, DataType, Range
 
-SHAPE = as_tuple(Int32sl[4])
-_PAD = row(Int32sl, Int32sl)
+SHAPE = Row(*[Int32sl] * 4)
+_PAD = Row(Int32sl, Int32sl)
 
-Place = Annotated[Range, layout(Range)]
+Place = Annotated[Range, RANGE]
 Shape = Annotated[tuple[int, ...], SHAPE]
 """Four sizes, outermost first."""
 Padding = Annotated[tuple[int, int], _PAD]
 """Before and after."""
-Clamp = Annotated[tuple[float, float], row(Float32l, Float32l)]
+Clamp = Annotated[tuple[float, float], Row(Float32l, Float32l)]
 
 _LARGEST = float(np.finfo(np.float32).max)
 NO_CLAMP = (-_LARGEST, _LARGEST)

@@ -4,9 +4,10 @@ import math
 from dataclasses import replace
 
 from kpuc.toolchain.chip import V3_CPU_RUN
-from kpuc.toolchain.cpu.costs import FLOAT_BYTES, step_work
+from kpuc.toolchain.cpu.costs import step_work
 from kpuc.toolchain.cpu.forms import viewed
 from kpuc.toolchain.cpu.steps import Dense, behind_reshapes
+from kpuc.toolchain.ir.arrays import FLOAT_BYTES
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import Reduce
 from kpuc.toolchain.ir.moves import Concat, slice_axis

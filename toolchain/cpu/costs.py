@@ -19,6 +19,7 @@ from kpuc.toolchain.cpu.steps import (
     is_alias,
     joins_blocks,
 )
+from kpuc.toolchain.ir.arrays import FLOAT_BYTES
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import (
     Bilinear,
@@ -36,7 +37,6 @@ from kpuc.toolchain.ir.moves import Concat, Move, Nearest, Pad, Slice, Transpose
 from kpuc.toolchain.program.crossings import Dequantize, Download, Lookup, Quantize
 from kpuc.toolchain.target import Target, Version
 
-FLOAT_BYTES = 4
 _TABLE_BYTES = 256
 BINARY_BODY_BYTES = 112
 HEADER_BYTES = 8
@@ -58,14 +58,6 @@ class Work:
     """Whether shipped vendor files have this kind of layer."""
 
 
-def cpu_step_us(step: Layer, target: Target, *, coded: bool) -> float:
-    return step_work(step, target, coded=coded).us
-
-
-def cpu_step_bytes(step: Layer, target: Target, *, coded: bool) -> int:
-    return step_work(step, target, coded=coded).file_bytes
-
-
 def element_bytes(*, coded: bool) -> int:
     return 1 if coded else FLOAT_BYTES
 
@@ -78,7 +70,7 @@ def copy_work(size_bytes: int, version: Version, *, ranges: int, loops: int, poo
 def _work(
     us: float, body: int, *, layers: int = 1, pooled: int = 0, loops: int = 0, shipped: bool = True
 ) -> Work:
-    """`body` is the bytes of each layer, as docs/formats.md lays them out."""
+    """`body` is the bytes of each layer, as emitters/kmodel/v3.py and v4.py lay them out."""
     pooled = round_up(pooled, HEADER_BYTES)
     file_bytes = layers * (HEADER_BYTES + round_up(body, HEADER_BYTES)) + pooled
     return Work(us, layers, file_bytes, pooled, loops + layers, shipped)

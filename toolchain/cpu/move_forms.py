@@ -1,5 +1,7 @@
 """The forms of the layers that only move elements."""
 
+import math
+
 import numpy as np
 
 from kpuc.toolchain.cpu.forms import V4_RANK, Cpu, around, rank_4, viewed
@@ -33,7 +35,7 @@ def as_it_is(layer: Layer, cpu: Cpu) -> Layer:
 def by_runs(layer: Move, cpu: Cpu) -> Layer | None:
     """Any move is a list of copies. Passing element numbers through it tells which."""
     parts = tuple(dict.fromkeys(layer.inputs))
-    if max(layer.size, sum(x.size for x in parts)) > _MOST_TRACED:
+    if max(layer.size, sum(x.size for x in parts)) > _MOST_TRACED or _least_runs(layer) > _MOST_RUNS:
         return None
     # A number is left out between parts, so that no run spans two.
     starts = np.cumsum([0, *(x.size + 1 for x in parts)])
@@ -52,6 +54,16 @@ def by_runs(layer: Move, cpu: Cpu) -> Layer | None:
         index, first, count = runs[0].tolist()
         return slice_axis(viewed(parts[index], (parts[index].size,)), 0, range(first, first + count))
     return Runs(parts=parts, runs=runs, dims=layer.shape)
+
+
+def _least_runs(layer: Move) -> int:
+    """Known without tracing, which takes long for a large map."""
+    if isinstance(layer, Gather):
+        jumps = np.count_nonzero(np.diff(layer.indices.astype(np.int64)) != 1)
+        return math.prod(layer.shape[: layer.axis]) * int(jumps)
+    if isinstance(layer, Slice) and layer.ranges and layer.ranges[-1].step != 1:
+        return layer.size - math.prod(layer.shape[:-1])
+    return 1
 
 
 def join(layer: Concat, cpu: Cpu) -> Layer | None:
@@ -108,7 +120,7 @@ def slice_corners(layer: Slice, cpu: Cpu) -> Layer | None:
 
 
 def slice_by_axis(layer: Slice, cpu: Cpu) -> Layer | None:
-    cut = [axis for axis, kept in enumerate(layer.ranges) if kept != range(layer.x.shape[axis])]
+    cut = layer.cut_axes
     if len(cut) == 1 and cpu.v3 and not cpu.coded:
         return gather_transposed(Gather(x=layer.x, axis=cut[0], indices=np.array(layer.ranges[cut[0]])), cpu)
     if len(cut) < 2:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Self, dataclass_transform
 
 import numpy as np
@@ -26,7 +26,8 @@ class ShapeError(ValueError):
     """A layer's operands do not fit together."""
 
 
-class Layer(_Node, ABC):
+# It is no ABC, whose slow `isinstance` would take a tenth of a build. mypy still checks what is abstract.
+class Layer(_Node):
     """One tensor and the way to compute it. A field that holds a layer, or a tuple of them, is an input."""
 
     origin: tuple[str, ...] = ()
@@ -79,10 +80,14 @@ class Layer(_Node, ABC):
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {shape_text(self.shape)} {self.describe()}>"
 
-    def _fields(self) -> Iterator[tuple[str, Any]]:
-        for each in fields(self):
-            if each.name not in ("origin", "tensor", "shape"):
-                yield each.name, getattr(self, each.name)
+    def _fields(self) -> list[tuple[str, Any]]:
+        kind: type = type(self)
+        return [(name, getattr(self, name)) for name in _field_names(kind)]
+
+
+@cache
+def _field_names(kind: type) -> tuple[str, ...]:
+    return tuple(each.name for each in fields(kind) if each.name not in ("origin", "tensor", "shape"))
 
 
 def require_shape(holds: bool, problem: str) -> None:

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from kpuc.toolchain.cpu.costs import cpu_step_us
+from kpuc.toolchain.cpu.costs import step_work
 from kpuc.toolchain.cpu.select import lower_on_cpu
 from kpuc.toolchain.cpu.steps import Dense
 from kpuc.toolchain.ir.expression import RELU, X, apply
@@ -70,7 +70,13 @@ def test_the_cheap_form_is_chosen(layer, target, coded, expected):
 def test_aliases_and_joins_of_blocks_are_free(target):
     a, b = (Dense(x=tensor(1, 4), weights=np.ones((6, 4)), bias=np.zeros(6)) for _ in range(2))
     for layer in (slice_axis(MAPS, 1, range(3, 9)), Concat(parts=(a, b), axis=1)):
-        assert cpu_step_us(lower_on_cpu(layer, target, coded=False), target, coded=False) == 0
+        assert step_work(lower_on_cpu(layer, target, coded=False), target, coded=False).us == 0
+
+
+def test_a_move_with_too_many_runs_is_not_traced(monkeypatch):
+    layer = Gather(x=tensor(32, 232, 224), axis=2, indices=np.pad(np.arange(224), 4, "reflect"))
+    monkeypatch.setattr(Gather, "compute", lambda *_: pytest.fail("it was traced"))
+    assert kinds(layer, FLOAT) == ["Slice", "Slice", "Concat"]
 
 
 def test_a_constant_is_expanded_only_while_memory_is_cheap():
