@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from kpuc.dsl.tensor import Operand, ShapeError, Tensor, as_tensor, binary, curve, make
 from kpuc.toolchain.importer import formulas
 from kpuc.toolchain.ir.arrays import Pair
-from kpuc.toolchain.ir.expression import RELU, SIGMOID, X
+from kpuc.toolchain.ir.expression import RELU, SIGMOID, X, clamp
 from kpuc.toolchain.ir.layers import Input, Softmax
 from kpuc.toolchain.ir.moves import Concat, Pad
 
@@ -32,7 +32,7 @@ def leaky_relu(x: Tensor, slope: float = 0.01) -> Tensor:
 
 
 def clip(x: Tensor, low: float, high: float) -> Tensor:
-    return curve(x, formulas.clamp(X, low, high))
+    return curve(x, clamp(X, low, high))
 
 
 def sigmoid(x: Tensor) -> Tensor:

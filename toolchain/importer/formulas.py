@@ -2,7 +2,7 @@
 
 import math
 
-from kpuc.toolchain.ir.expression import RELU, SIGMOID, Expr, X, apply
+from kpuc.toolchain.ir.expression import RELU, SIGMOID, Expr, X, apply, clamp
 
 # P in erf(x) = tanh(x * P(x * x) / 2): a minimax fit on 0..4, lowest power first, within 6e-8.
 _ERF_POLYNOMIAL = (
@@ -15,12 +15,6 @@ _ERF_POLYNOMIAL = (
     3.17901286e-7,
 )
 _LARGEST_MULTIPLIED_POWER = 16
-
-
-def clamp(x: Expr, low: float = -math.inf, high: float = math.inf) -> Expr:
-    if low != -math.inf:
-        x = apply("max", x, low)
-    return x if high == math.inf else apply("min", x, high)
 
 
 def exp(x: Expr) -> Expr:

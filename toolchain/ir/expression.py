@@ -124,6 +124,11 @@ def apply(op: str, *operands: Expr | float) -> Expr:
     return Expr(op, tuple(x if isinstance(x, Expr) else Expr("constant", value=float(x)) for x in operands))
 
 
+def clamp(x: Expr, low: float = -math.inf, high: float = math.inf) -> Expr:
+    raised = x if low == -math.inf else apply("max", x, low)
+    return raised if high == math.inf else apply("min", raised, high)
+
+
 X = Expr("x")
 RELU = apply("max", X, 0)
 SIGMOID = 1 / (1 + apply("exp", -X))

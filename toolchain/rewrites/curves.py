@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from kpuc.toolchain.ir.expression import Expr, X, apply
+from kpuc.toolchain.ir.expression import Expr, X, apply, clamp
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import Binary, ChannelAffine, Constant, Curve, KnownRange
 from kpuc.toolchain.rewrites.driver import REACH
-from kpuc.toolchain.rewrites.formulas import MOST_OPERATIONS, clamp, composed, line, shortest
+from kpuc.toolchain.rewrites.formulas import MOST_OPERATIONS, composed, line, shortest
 from kpuc.toolchain.rewrites.patterns import along_channels, compact
 from kpuc.toolchain.rewrites.uses import Uses
 
@@ -70,7 +70,7 @@ def known_range_to_clamp(layer: Layer, uses: Uses) -> Layer | None:
     if not isinstance(layer, KnownRange):
         return None
     if layer.low.size == layer.high.size == 1:
-        return Curve(x=layer.x, function=clamp(layer.low.item(), layer.high.item()))
+        return Curve(x=layer.x, function=clamp(X, layer.low.item(), layer.high.item()))
     low, high = (Constant(value=along_channels(bound, layer.shape)) for bound in (layer.low, layer.high))
     return Binary(op="min", a=Binary(op="max", a=layer.x, b=low), b=high)
 

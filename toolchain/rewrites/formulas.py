@@ -2,7 +2,7 @@
 
 import math
 
-from kpuc.toolchain.ir.expression import Expr, X, apply
+from kpuc.toolchain.ir.expression import Expr, X, clamp
 
 # A larger formula is left as several curves: composing them multiplies their sizes.
 MOST_OPERATIONS = 400
@@ -13,11 +13,6 @@ Line = tuple[float, float]
 def line(slope: float, offset: float) -> Expr:
     scaled = X if slope == 1 else X * slope
     return scaled + offset if offset else scaled
-
-
-def clamp(low: float, high: float) -> Expr:
-    raised = X if low == -math.inf else apply("max", X, low)
-    return raised if high == math.inf else apply("min", raised, high)
 
 
 def as_line(function: Expr) -> Line | None:
@@ -57,7 +52,7 @@ def composed(outer: Expr, inner: Expr) -> Expr | None:
 def shortest(function: Expr) -> Expr:
     """One clamp for a chain of clamps, and one line for a chain of lines."""
     if (bounds := function.clamp_bounds()) is not None:
-        return clamp(*bounds)
+        return clamp(X, *bounds)
     if (found := as_line(function)) is not None and line(*found).size < function.size:
         return line(*found)
     return function

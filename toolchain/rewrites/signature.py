@@ -1,7 +1,5 @@
 """Keys that are equal for layers that do the same thing."""
 
-from collections.abc import Hashable
-
 import numpy as np
 
 from kpuc.toolchain.ir.arrays import Array
@@ -26,7 +24,7 @@ class _ArrayKey:
         )
 
 
-def signature(layer: Layer) -> Hashable:
+def signature(layer: Layer) -> tuple[object, ...]:
     """The operation and its attributes, without the operands."""
     values = layer.attributes().values()
     return type(layer), *(_ArrayKey(value) if isinstance(value, np.ndarray) else value for value in values)

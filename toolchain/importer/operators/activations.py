@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 from kpuc.toolchain.importer import formulas
 from kpuc.toolchain.importer.algebra import add, binary, curve, multiply, scalar_value, shaped, with_rank
-from kpuc.toolchain.importer.formulas import clamp, exp, is_positive, log
+from kpuc.toolchain.importer.formulas import exp, is_positive, log
 from kpuc.toolchain.importer.node import OnnxNode
 from kpuc.toolchain.importer.registry import imports
-from kpuc.toolchain.ir.expression import RELU, SIGMOID, Expr, X, apply
+from kpuc.toolchain.ir.expression import RELU, SIGMOID, Expr, X, apply, clamp
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import ChannelAffine, Constant
 

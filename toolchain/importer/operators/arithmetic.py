@@ -19,12 +19,12 @@ from kpuc.toolchain.importer.algebra import (
 )
 from kpuc.toolchain.importer.node import OnnxNode
 from kpuc.toolchain.importer.registry import imports
-from kpuc.toolchain.ir.expression import X
+from kpuc.toolchain.ir.expression import X, clamp
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import BinaryOp
 
 # Finite at zero, so that the power 0 of 0 is 1.
-_LOG_OF_SIZE = formulas.clamp(formulas.log(formulas.ABS), float(np.finfo(np.float32).min))
+_LOG_OF_SIZE = clamp(formulas.log(formulas.ABS), float(np.finfo(np.float32).min))
 
 
 def operands(node: OnnxNode) -> tuple[Layer, Layer]:

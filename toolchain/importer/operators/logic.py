@@ -3,12 +3,12 @@
 import numpy as np
 
 from kpuc.toolchain.importer.algebra import add, as_layer, binary, curve, multiply, subtract
-from kpuc.toolchain.importer.formulas import ABS, IS_NONZERO, clamp, is_positive
+from kpuc.toolchain.importer.formulas import ABS, IS_NONZERO, is_positive
 from kpuc.toolchain.importer.node import OnnxNode
 from kpuc.toolchain.importer.operators.arithmetic import operands
 from kpuc.toolchain.importer.registry import imports
 from kpuc.toolchain.importer.tensors import BOOL
-from kpuc.toolchain.ir.expression import Expr, X
+from kpuc.toolchain.ir.expression import Expr, X, clamp
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import Binary, Constant, Curve
 

@@ -14,7 +14,7 @@ from kpuc.toolchain.importer.operators.sliding import Slide
 from kpuc.toolchain.importer.problems import Refusal
 from kpuc.toolchain.importer.registry import imports
 from kpuc.toolchain.ir.arrays import Floats
-from kpuc.toolchain.ir.expression import X, apply
+from kpuc.toolchain.ir.expression import X, apply, clamp
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import ChannelAffine, Softmax
 from kpuc.toolchain.ir.moves import reshape
@@ -102,7 +102,7 @@ def lp_normalization(node: OnnxNode) -> Layer:
     x = node.input(0)
     norm = lp_norm(x, float(node.choice("p", 2, 1)), [node.axis(-1, len(x.shape))])
     # A vector of zeros stays one.
-    return divide(x, curve(norm, formulas.clamp(X, float(np.finfo(np.float32).tiny))))
+    return divide(x, curve(norm, clamp(X, float(np.finfo(np.float32).tiny))))
 
 
 @imports("LRN")

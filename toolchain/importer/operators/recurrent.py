@@ -22,7 +22,7 @@ from kpuc.toolchain.importer.operators.activations import CURVES
 from kpuc.toolchain.importer.problems import Unsupported
 from kpuc.toolchain.importer.registry import imports
 from kpuc.toolchain.ir.arrays import Floats
-from kpuc.toolchain.ir.expression import Expr, X
+from kpuc.toolchain.ir.expression import Expr, X, clamp
 from kpuc.toolchain.ir.layer import Layer, require_shape
 from kpuc.toolchain.ir.layers import Constant, MatMul
 from kpuc.toolchain.ir.moves import reshape, slice_axis
@@ -131,7 +131,7 @@ def recurrent(node: OnnxNode) -> list[Layer]:
     for index, is_backwards in enumerate(backwards):
         input_bias, bias = np.split(biases[index], 2)
         own = [next(activations) for _ in default_activations]
-        clip = formulas.clamp(X, -limit, limit)
+        clip = clamp(X, -limit, limit)
         step, bias = make_step(
             node, Direction(index=index, weights=back[index].T, bias=bias, activations=own, clip=clip)
         )
