@@ -10,6 +10,7 @@ import numpy as np
 
 import kpuc
 from benchmarks.corpus import CorpusModel, corpus_models
+from kpuc.accuracy.error import ErrorMeter
 from kpuc.simulator.simulate import BackendName
 from kpuc.toolchain.ir.arrays import Array
 
@@ -47,12 +48,10 @@ def verdict(found: list[Array], expected: list[Array]) -> str:
 
 
 def worst_decibels(found: list[Array], expected: list[Array]) -> float:
-    ratios = (
-        np.square(theirs, dtype=float).sum()
-        / np.square(theirs - ours.reshape(theirs.shape), dtype=float).sum()
-        for ours, theirs in zip(found, expected, strict=True)
-    )
-    return float(10 * np.log10(min(ratios)))
+    meters = [ErrorMeter() for _ in found]
+    for meter, ours, theirs in zip(meters, found, expected, strict=True):
+        meter.add(ours, theirs)
+    return min(meter.sqnr_db for meter in meters)
 
 
 def row(model: CorpusModel) -> tuple[str, ...]:
