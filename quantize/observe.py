@@ -13,7 +13,7 @@ from kpuc.quantize.sharing import Sharing
 from kpuc.quantize.streams import peak_bytes, run_steps
 from kpuc.toolchain.chip import ceil_div
 from kpuc.toolchain.errors import DataError
-from kpuc.toolchain.ir.arrays import Array, Floats
+from kpuc.toolchain.ir.arrays import FLOAT_BYTES, Array, Floats
 from kpuc.toolchain.ir.expression import Expr, X
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import Input
@@ -75,11 +75,11 @@ class Observer:
         self.run_means: dict[Layer, Floats] = {}
         """For each Dequantize, over the fitting samples."""
         self._program, self._sharing, self._samples, self.fitting = program, sharing, samples, fitting
-        self._kept = min(_MOST_KEPT_VALUES, max(1, _KEPT_BYTES // (4 * max(1, sharing.count))))
+        self._kept = min(_MOST_KEPT_VALUES, max(1, _KEPT_BYTES // (FLOAT_BYTES * max(1, sharing.count))))
 
     def run(self, advance: Callable[[int], None]) -> None:
         """`advance` is told how many more samples are done."""
-        size = min(_MOST_BINS, max(1, _BATCH_BYTES // peak_bytes(self._program, code_bytes=4)))
+        size = min(_MOST_BINS, max(1, _BATCH_BYTES // peak_bytes(self._program, code_bytes=FLOAT_BYTES)))
         for index, batch in enumerate(self._samples.batches(size)):
             run_steps(self._program, batch, partial(self._compute, index * size, len(batch[0])))
             advance(len(batch[0]))

@@ -28,7 +28,7 @@ _LEAVING_CAUTION = 200.0
 _LEAST_IMPORTANCE = 1e-9
 _LEAST_REACH_DEVIATIONS = 1.0
 _LEAST_TRUSTED_SAMPLES = 8
-# Such samples cannot show how far real input goes. It goes furthest in the scores.
+# Few or generated samples cannot show how far real input goes. It goes furthest in the scores.
 _FEW_SAMPLES = Freedom(shares=(1.0, 0.5), margins=(1.5, 2.0))
 _GENERATED = Freedom(shares=(1.0, 0.5), margins=(1.5,))
 _GENERATED_LEAVING = Freedom(shares=(1.0,), margins=(3.0,))

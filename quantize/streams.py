@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from kpuc.toolchain.ir.arrays import Array
+from kpuc.toolchain.ir.arrays import FLOAT_BYTES, Array
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.program.program import Program
 
@@ -23,8 +23,8 @@ def run_steps(
 
 
 def peak_bytes(program: Program, *, code_bytes: int) -> int:
-    """The most that `run_steps` holds for one sample, if floats take 4 bytes and codes this many."""
-    sizes = {x: x.size * (code_bytes if x in program.coded else 4) for x in program.layers}
+    """The most that `run_steps` holds for one sample, if each code takes this many bytes."""
+    sizes = {x: x.size * (code_bytes if x in program.coded else FLOAT_BYTES) for x in program.layers}
     waiting = program.uses.copy()
     live, peak = 0, 1
     for step in program.layers:

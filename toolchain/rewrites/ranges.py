@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from kpuc.toolchain.chip import CHANNELS, channels_per_line
 from kpuc.toolchain.ir.arrays import Floats, Ints
 from kpuc.toolchain.ir.graph import Graph
 from kpuc.toolchain.ir.layer import Layer
@@ -14,7 +15,7 @@ from kpuc.toolchain.ir.rectifiers import as_rectifier
 from kpuc.toolchain.statistics import Statistics
 
 _MOST_GROUPS = 4
-_GROUP_MULTIPLE = 4  # Channels to a line of KPU RAM, at most.
+_GROUP_MULTIPLE = channels_per_line(1)
 # A group must remove this much squared error from the next layer's sums, as a share of their squared range.
 _LEAST_GAIN = 4e-6
 # ...and this share of what the groups before it left.
@@ -90,7 +91,9 @@ def _split(layer: Layer, labels: Ints, order_within: Ints) -> Layer:
 def _group_labels(widths: Floats, importance: Floats, *, costly: bool) -> Ints:
     """Cuts the channels, sorted by range, where the rounding error left is least."""
     order = np.argsort(-widths, kind="stable")
-    cuts = np.append(np.arange(0, len(widths), _GROUP_MULTIPLE * (1 + len(widths) // 1024)), len(widths))
+    cuts = np.append(
+        np.arange(0, len(widths), _GROUP_MULTIPLE * (1 + len(widths) // CHANNELS.most)), len(widths)
+    )
     weight = np.append(0, importance[order].cumsum())[cuts]
     noise = np.append(widths[order][cuts[:-1]] / 255, 0) ** 2 / 12
     costs = np.where(cuts[:, None] < cuts, noise[:, None] * (weight - weight[:, None]), np.inf)
