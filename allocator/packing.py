@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from itertools import cycle
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +23,7 @@ _BUCKET_STEPS = 64
 # placement among few neighbours. Counting it, and not time, gives equal problems equal plans.
 _EFFORT, _EFFORT_WHEN_CLOSE = 25_000, 3_000
 CLOSE_TO_BOUND = 1.02
-_TRIALS_PER_SHAPE = 25
+_TRIALS_PER_SHAPE, _PATIENCE = 25, 50
 _COPIES_PER_PLACEMENT, _CONFLICTS_PER_PLACEMENT, _PLACEMENTS_PER_TRIAL = 32, 128, 2
 
 
@@ -78,17 +79,21 @@ def pack(shapes: Sequence[Shape], *, climb: bool) -> list[int]:
         greedy.append(packer.place(order, [side] * len(shapes)))
         if greedy[-1].score[0] == packer.bound:
             break
-    best = min(greedy, key=lambda each: each.score)
-    return [int(base) for base in (_climb(packer, best) if climb else best).bases]
+    greedy.sort(key=lambda each: each.score)
+    return [int(base) for base in (_climb(packer, greedy) if climb else greedy[0]).bases]
 
 
-def _climb(packer: "_Packer", best: _Packing) -> _Packing:
-    chance = random.Random(0)
-    current = best
+def _climb(packer: "_Packer", greedy: Sequence[_Packing]) -> _Packing:
+    """The best start is often a dead end, so a climb that stalls begins again from the next."""
+    chance, starts = random.Random(0), cycle(greedy)
+    current = best = next(starts)
+    stalled = 0
     for _ in range(_TRIALS_PER_SHAPE * len(best.order)):
         effort = _EFFORT if best.score[0] > CLOSE_TO_BOUND * packer.bound else _EFFORT_WHEN_CLOSE
         if best.score[0] == packer.bound or packer.work > effort:
             break
+        if stalled > _PATIENCE + len(best.order):
+            current, stalled = next(starts), 0
         order, sides = list(current.order), list(current.sides)
         # A shape that sticks out, or one that is a few encounters away from it.
         culprit = int(chance.choice(np.flatnonzero(current.bases + packer.heights > packer.bound)))
@@ -100,6 +105,7 @@ def _climb(packer: "_Packer", best: _Packing) -> _Packing:
         if chance.random() < 0.75:
             order.insert(there, order.pop(here))
         trial = packer.place(order, sides, current, culprit)
+        stalled = 0 if trial.score[1] < current.score[1] else stalled + 1
         if trial.score[1] <= current.score[1] or trial.score < best.score:
             current = trial
             best = min(best, trial, key=lambda each: each.score)
