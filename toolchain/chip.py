@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import Literal
 
 MAIN_RAM_BYTES = 6 << 20
 LINE_BYTES = 64
@@ -64,6 +65,11 @@ class PoolType(IntEnum):
     @property
     def stride(self) -> int:
         return (1, 2, 2, 4, 4, 2, 2, 4, 1, 1)[self]
+
+    @property
+    def kind(self) -> Literal["pick", "max", "mean"]:
+        """No pooling at all picks every cell."""
+        return "max" if "MAX" in self.name else "mean" if "MEAN" in self.name else "pick"
 
 
 def ceil_div(count: int, divisor: int) -> int:

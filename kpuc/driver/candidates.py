@@ -71,10 +71,13 @@ class _Search:
         self.refusals: list[Inexpressible] = []
         self.kpu_bytes: list[int] = []
         self.oversized: list[Candidate] = []
+        self._first_levels = {3: 0, 4: 0}
+        """By format, past the splittings that have overflowed KPU RAM."""
 
     def placed(self, targets: Sequence[Target]) -> Candidate | None:
         """Placing is the slow part, so it is done for the cheapest program first, until one fits."""
-        queue = [(program, 0) for target in targets if (program := self._lowered(target, 0))]
+        starts = [(target, self._first_levels[target.version]) for target in targets]
+        queue = [(program, level) for target, level in starts if (program := self._lowered(target, level))]
         while queue:
             queue.sort(key=lambda entry: -program_cost(entry[0]))
             program, level = queue.pop()
@@ -90,6 +93,7 @@ class _Search:
                     queue.append((finer, level + 1))
             elif budget is not None and candidate.memory.heap_bytes > budget:
                 self.oversized.append(candidate)
+                self._first_levels[program.target.version] = level
             else:
                 return candidate
         return None

@@ -5,18 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from kpuc.toolchain.chip import PoolType
 from kpuc.toolchain.ir.expression import Expr
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.lowering.builder import Builder
 from kpuc.toolchain.lowering.linear import scaled
 from kpuc.toolchain.lowering.maps import Map, Plane
 from kpuc.toolchain.program.kpu_steps import UNUSED, KpuConv, KpuStep, Region
-
-_ONLY_PICKING = (PoolType.NONE, PoolType.PICK_LEFT_2, PoolType.PICK_RIGHT_2)
-# Formulas grow exponentially as they are composed.
-_MOST_CURVE_SIZE = 400
-_MOST_ORIGINS = 8
+from kpuc.toolchain.rewrites.formulas import MOST_OPERATIONS
+from kpuc.toolchain.rewrites.labels import merged_origins
 
 
 def curved(b: Builder, x: Map, function: Expr, known_range: tuple[float, float] | None = None) -> Map:
@@ -46,7 +42,7 @@ def labelled(x: Map, layer: Layer) -> Map:
         for index, plane in enumerate(x.planes):
             if plane.tensor is conv:
                 channels[plane.channel] = index
-        origin = tuple(dict.fromkeys(conv.origin + layer.origin))[-_MOST_ORIGINS:]
+        origin = merged_origins(conv.origin, layer.origin)
         is_whole = conv.valid == Region(x.rows.valid, x.columns.valid)
         return replace(conv, channels=channels, origin=origin, tensor=layer.tensor if is_whole else "")
 
@@ -57,8 +53,8 @@ def _can_take(x: Map, tensor: KpuStep, function: Expr) -> bool:
     return (
         x.exclusive
         and isinstance(tensor, KpuConv)
-        and (tensor.pool in _ONLY_PICKING or (tensor.pool.name.startswith("MAX") and _is_clamp(function)))
-        and tensor.curve.size * function.size <= max(_MOST_CURVE_SIZE, function.size)
+        and (tensor.pool.kind == "pick" or (tensor.pool.kind == "max" and _is_clamp(function)))
+        and tensor.curve.size * function.size <= max(MOST_OPERATIONS, function.size)
     )
 
 

@@ -1,14 +1,13 @@
 """The ways in which the KPU can do each of the IR's primitives. A way that does not apply is Unavailable."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from kpuc.toolchain.chip import ROWS, ceil_div
+from kpuc.toolchain.chip import ROWS
 from kpuc.toolchain.ir.arrays import Pair
-from kpuc.toolchain.ir.expression import Expr, X, apply
+from kpuc.toolchain.ir.expression import Expr, X, clamp
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import Binary, ChannelAffine, Conv, Curve, KnownRange, Pool, Reduce
 from kpuc.toolchain.ir.moves import Concat, Move, Nearest, Pad, Slice
@@ -18,10 +17,11 @@ from kpuc.toolchain.lowering.convolutions import convolved
 from kpuc.toolchain.lowering.copies import stacked
 from kpuc.toolchain.lowering.frames import Axis
 from kpuc.toolchain.lowering.fusing import curved
+from kpuc.toolchain.lowering.global_pools import finished, shrinking
 from kpuc.toolchain.lowering.linear import scaled, summed
 from kpuc.toolchain.lowering.maps import Map
-from kpuc.toolchain.lowering.pooling import HALVING, box_filtered, pool
-from kpuc.toolchain.lowering.reframing import compact, in_best_frame, joined, joined_rows, zero_padded
+from kpuc.toolchain.lowering.pooling import pool
+from kpuc.toolchain.lowering.reframing import in_best_frame, joined, joined_rows, zero_padded
 from kpuc.toolchain.lowering.regrouping import regrouped
 from kpuc.toolchain.lowering.uploads import upload_rows
 from kpuc.toolchain.lowering.values import Value, map_shape
@@ -49,7 +49,7 @@ def kpu_ways(b: Builder, layer: Layer, operands: Sequence[Value]) -> list[Way]:
         case Binary() if is_sum(layer):
             return [partial(_sum, b, operands, 1 if layer.op == "add" else -1)]
         case Reduce() if layer.shape[:2] == layer.x.shape[:2] == (1, layer.size):
-            return _whole_map_ways(b, layer, x)
+            return [partial(finished, b, layer, stage) for stage in shrinking(b, layer, x)]
         case Pad(value=0.0, pads=((0, 0), channels, rows, columns)):
             return [lambda: _with_zero_channels(b, zero_padded(b, x.as_map(b), (rows, columns)), channels)]
         case Pad() | Nearest():
@@ -83,7 +83,7 @@ def _curve_of(layer: Curve | KnownRange) -> tuple[Expr, tuple[float, float] | No
     if np.ptp(layer.low) or np.ptp(layer.high):
         raise Unavailable("it clamps each channel to a range of its own")
     low, high = float(layer.low.flat[0]), float(layer.high.flat[0])
-    return apply("min", apply("max", X, low), high), (low, high)
+    return clamp(X, low, high), (low, high)
 
 
 def _conv_ways(b: Builder, conv: Conv, x: Value) -> list[Way]:
@@ -131,29 +131,3 @@ def _stripe(b: Builder, rows: range, x: Value) -> Map:
     if x.map is None:
         return upload_rows(b, x.as_codes(b), rows)
     return stacked(b, [(x.map, rows, 0)], Axis.holding(len(rows)))
-
-
-def _whole_map_ways(b: Builder, reduce: Reduce, x: Value) -> list[Way]:
-    """Shrink the map on the KPU, some of the way or all of it, so that less has to cross."""
-    if x.map is None or reduce.kind == "min" or reduce.size != len(x.map.planes):
-        return []
-    halvings = (max(x.map.shape[1:]) - 1).bit_length()
-    return [partial(_shrunk, b, reduce, x.map, count) for count in range(halvings + 1)]
-
-
-def _shrunk(b: Builder, reduce: Reduce, x: Map, halvings: int) -> Map | Value:
-    def reduced(x: Map, window: Window) -> Map:
-        if reduce.kind == "max":
-            return pool(b, x, "max", window)
-        kept = np.prod(window.counts(*x.shape[1:])) / np.prod(x.shape[1:])
-        return box_filtered(b, x, window, kept if reduce.kind == "mean" else 1.0)
-
-    for _ in range(halvings):
-        rows, columns = ((0, 2 * ceil_div(length, 2) - length) for length in x.shape[1:])
-        x = compact(b, reduced(x, replace(HALVING, pads=(rows, columns))))
-    if max(x.shape[1:]) <= 3:
-        return x if x.shape[1:] == (1, 1) else reduced(x, Window(size=x.shape[1:]))
-    if not halvings:
-        raise Unavailable("the KPU averages at most 3x3 cells at a time")
-    floats = Value((1, *x.shape), x).as_floats(b)
-    return Value(reduce.shape, b.on_cpu(replace(reduce, x=floats, axes=(2, 3)), coded=False), coded=False)

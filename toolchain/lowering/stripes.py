@@ -116,9 +116,9 @@ class _Striper:
                 for x in layer.inputs
             }
             # Operands that no one cut suits are joined first, and striping starts again from there.
-            length, stride = starts.pop() if len(starts) == 1 else (layer.inputs[0].shape[self.axis], 1)
-            if starts:
+            if len(starts) > 1:
                 continue
+            length, stride = starts.pop()
             region = by_length.setdefault(length, _Region(length))
             halo = max(region[x].halo if x in region else 0 for x in layer.inputs)
             region[layer] = _Reach(stride * step.stride, halo + stride * step.halo)

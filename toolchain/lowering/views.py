@@ -4,9 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
-from kpuc.toolchain.chip import CHANNELS, channels_per_line, round_up
+from kpuc.toolchain.chip import CHANNELS, ceil_div, channels_per_line, round_up
 from kpuc.toolchain.ir.arrays import Pair
 from kpuc.toolchain.lowering.builder import Builder
 from kpuc.toolchain.lowering.costs import copy_cost, layer_cost
@@ -85,13 +83,13 @@ def block_size(
     """
 
     def reads(size: int) -> int:
-        return max(least_inputs, -(-inputs * size // outputs))
+        return max(least_inputs, ceil_div(inputs * size, outputs))
 
     def cost(size: int) -> tuple[bool, float]:
         each = layer_cost(b.target, (reads(size), *extents), size, kernel)
         if size < outputs and tensors > 1:  # Parts of tensors become neighbours only by being copied.
             each += tensors * copy_cost(b.target, (reads(size) // tensors + 1, *extents))
-        return reads(size) > CHANNELS.most, each * np.ceil(outputs / size)
+        return reads(size) > CHANNELS.most, each * ceil_div(outputs, size)
 
     if not b.may_view and inputs <= CHANNELS.most:
         return outputs

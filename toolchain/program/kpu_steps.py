@@ -218,7 +218,6 @@ class Halves(KpuStep):
 
 def kpu_pool(maps: Array, pool: PoolType) -> Array:
     height, width = (length // pool.stride * pool.stride for length in maps.shape[-2:])
-    kind = "mean" if pool.name.startswith("MEAN") else "max"
     match pool:
         case PoolType.NONE:
             return maps
@@ -226,6 +225,6 @@ def kpu_pool(maps: Array, pool: PoolType) -> Array:
             first = int(pool == PoolType.PICK_RIGHT_2)
             return maps[..., : height : pool.stride, first : width : pool.stride]
         case PoolType.MAX_2_STRIDE_1 | PoolType.MEAN_2_STRIDE_1:
-            return windows.pool(maps, kind, Window(size=(2, 2), pads=((0, 1), (0, 1))))
+            return windows.pool(maps, pool.kind, Window(size=(2, 2), pads=((0, 1), (0, 1))))
         case _:
-            return windows.pool(maps, kind, Window(size=(pool.stride,) * 2, strides=(pool.stride,) * 2))
+            return windows.pool(maps, pool.kind, Window(size=(pool.stride,) * 2, strides=(pool.stride,) * 2))
