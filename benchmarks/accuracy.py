@@ -15,6 +15,7 @@ from kpuc.driver.compile import compile_graph
 from kpuc.driver.options import BuildOptions
 from kpuc.quantize.techniques import Techniques
 from kpuc.runner import Runner
+from kpuc.toolchain.errors import ModelError
 from kpuc.toolchain.importer.load import import_model
 
 
@@ -66,8 +67,14 @@ def ablation_row(bench: Bench) -> list[str]:
     variants = [replace(options, techniques=Techniques(**{each.name: False})) for each in fields(Techniques)]
     variants += [replace(options, split_ranges=False), replace(options, weights_bits=16, ram_bytes=None)]
     full = bench.score(options).worst_db
-    others = [*map(bench.score, variants), bench.score(options, dataset=False)]
-    return [f"{full:.1f}", *(f"{other.worst_db - full:+.1f}" for other in others)]
+
+    def change(variant: BuildOptions, *, dataset: bool = True) -> str:
+        try:
+            return f"{bench.score(variant, dataset=dataset).worst_db - full:+.1f}"
+        except ModelError:  # 16 bits need v3, which cannot express every model.
+            return "refused"
+
+    return [f"{full:.1f}", *map(change, variants), change(options, dataset=False)]
 
 
 def print_row(cells: Iterable[str]) -> None:
