@@ -15,6 +15,8 @@ from kpuc.simulator.simulate import BackendName
 from kpuc.toolchain.ir.arrays import Array
 
 _CALIBRATION_SAMPLES = 4
+# onnxruntime cannot load these, so it runs a repaired copy.
+_TWINS = {"candy-8": "candy_fp32"}
 _HEADINGS = (
     "Model",
     "Build",
@@ -54,7 +56,7 @@ def worst_decibels(found: list[Array], expected: list[Array]) -> float:
     return min(meter.sqnr_db for meter in meters)
 
 
-def row(model: CorpusModel) -> tuple[str, ...]:
+def row(model: CorpusModel, twin: CorpusModel) -> tuple[str, ...]:
     built, count = build(model), 2 if model.targets else 1
     inputs = model_inputs(model, count)
 
@@ -67,7 +69,7 @@ def row(model: CorpusModel) -> tuple[str, ...]:
         f"`{model.name}`",
         f"v{built.format}" if model.targets else "`--float`",
         verdict(found, expected),
-        f"{worst_decibels(found, model.reference(model.evaluation(count))):.1f}",
+        f"{worst_decibels(found, twin.reference(model.evaluation(count))):.1f}",
         f"{gpu_seconds / cpu_seconds:.1f}",
     )
 
@@ -76,7 +78,7 @@ def main(names: list[str]) -> None:
     models = corpus_models()
     print("| " + " | ".join(_HEADINGS) + " |\n" + "|---" * len(_HEADINGS) + "|")
     for name in names or models:
-        print("| " + " | ".join(row(models[name])) + " |", flush=True)
+        print("| " + " | ".join(row(models[name], models[_TWINS.get(name, name)])) + " |", flush=True)
 
 
 if __name__ == "__main__":
