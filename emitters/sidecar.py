@@ -11,12 +11,12 @@ from typing import Any, get_args
 import numpy as np
 
 from kpuc.emitters.json_fields import Field
-from kpuc.quantize.program import Grid
+from kpuc.quantize.grid import Grid
 from kpuc.toolchain.chip import CHANNELS, COLUMNS
 from kpuc.toolchain.errors import KmodelError
 from kpuc.toolchain.inputs import InputSpec, Layout, Preprocessing, Resize
 from kpuc.toolchain.ir.arrays import Floats, Shape
-from kpuc.toolchain.program.kpu_steps import UNUSED, Region
+from kpuc.toolchain.program.cells import UNUSED, Region
 from kpuc.toolchain.target import FIRMWARES
 
 SIDECAR_VERSION = 1

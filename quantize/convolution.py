@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from kpuc.quantize.copies import pooled
-from kpuc.toolchain.chip import PoolType
 from kpuc.toolchain.ir.arrays import Array, Floats, Ints
-from kpuc.toolchain.program.kpu_steps import JUNK, KpuConv, Region
+from kpuc.toolchain.program.cells import Region
+from kpuc.toolchain.program.kpu_steps import JUNK, KpuConv
 
 _CACHED_ELEMENTS = 1 << 17
 _MATRIX_COLUMNS = 256
@@ -117,7 +117,7 @@ def _pool_into(result: Array, step: KpuConv, values: Array) -> None:
     valid = step.valid.of(result)
     if valid.size < result.size:
         result[...] = 0 if result.dtype == np.uint8 else JUNK
-    picks = step.pool == PoolType.NONE or step.pool.name.startswith("PICK")
+    picks = step.pool.kind == "pick"
     if not picks or valid.shape != values.shape:
         if values.shape[2:] != step.x.shape[1:]:
             cells, values = values, np.zeros((*values.shape[:2], *step.x.shape[1:]), values.dtype)

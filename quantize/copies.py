@@ -5,7 +5,8 @@ import numpy as np
 from kpuc.quantize.fixed_point import Sums
 from kpuc.toolchain.chip import PoolType
 from kpuc.toolchain.ir.arrays import Array
-from kpuc.toolchain.program.kpu_steps import JUNK, LOWEST, UNUSED, KpuCopy, kpu_pool
+from kpuc.toolchain.program.cells import UNUSED
+from kpuc.toolchain.program.kpu_steps import JUNK, LOWEST, KpuCopy, kpu_pool
 
 
 def copy_sums(step: KpuCopy, pad_code: int) -> Sums:
@@ -54,4 +55,4 @@ def pooled(maps: Array, pool: PoolType) -> Array:
 
 
 def truncates(pool: PoolType) -> bool:
-    return pool.name.startswith("MEAN")
+    return pool.kind == "mean"

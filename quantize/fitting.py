@@ -7,10 +7,11 @@ import numpy as np
 
 from kpuc.quantize.copies import copy_sums, run_copy
 from kpuc.quantize.fixed_point import encode_layer
-from kpuc.quantize.grids import pad_code
+from kpuc.quantize.grid import Grid
+from kpuc.quantize.grid_choice import pad_code
 from kpuc.quantize.layers import ConvJob, fit_convolution, run_fitted
 from kpuc.quantize.observe import Observer, run_totals
-from kpuc.quantize.program import Grid, KpuParameters
+from kpuc.quantize.program import KpuParameters
 from kpuc.quantize.sharing import NO_SLOT, Sharing
 from kpuc.quantize.tables import IDENTITY, Transfer, curve_transfer, rectifier_transfer
 from kpuc.quantize.techniques import Techniques

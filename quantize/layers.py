@@ -6,8 +6,8 @@ import numpy as np
 
 from kpuc.quantize.convolution import patches, run_convolution, taps
 from kpuc.quantize.fixed_point import Sums
+from kpuc.quantize.grid import Grid
 from kpuc.quantize.observe import Observation
-from kpuc.quantize.program import Grid
 from kpuc.quantize.rounding import Inputs, refit, round_compensated
 from kpuc.quantize.tables import Segments, Transfer
 from kpuc.quantize.techniques import Techniques

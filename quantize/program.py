@@ -3,17 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from kpuc.toolchain.ir.arrays import Floats, Ints
+from kpuc.quantize.grid import Grid
+from kpuc.toolchain.ir.arrays import Ints
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.program.program import Program
-
-
-@dataclass(frozen=True, eq=False)
-class Grid:
-    """value = (code - zero) * scale, for each channel or run. A zero need not be whole, nor a code."""
-
-    scale: Floats
-    zero: Floats
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -7,10 +7,11 @@ from threadpoolctl import threadpool_limits
 
 from kpuc.quantize.data.samples import Samples
 from kpuc.quantize.fitting import Fitter
-from kpuc.quantize.grids import find_input_grid, solve_grids
+from kpuc.quantize.grid import Grid
+from kpuc.quantize.grid_choice import find_input_grid, solve_grids
 from kpuc.quantize.observe import Observer
 from kpuc.quantize.planning import Plan
-from kpuc.quantize.program import Grid, QuantizedProgram
+from kpuc.quantize.program import QuantizedProgram
 from kpuc.quantize.sharing import Sharing
 from kpuc.quantize.streams import peak_bytes, run_steps
 from kpuc.quantize.techniques import ALL_TECHNIQUES, Techniques

@@ -15,8 +15,9 @@ from kpuc.toolchain.ir.arrays import Array, Ints
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.moves import Pad
 from kpuc.toolchain.ir.rectifiers import Rectifier, as_rectifier
+from kpuc.toolchain.program.cells import UNUSED
 from kpuc.toolchain.program.crossings import CodedInput, Dequantize, Lookup, Quantize
-from kpuc.toolchain.program.kpu_steps import JUNK, LOWEST, UNUSED, KpuConv, KpuCopy
+from kpuc.toolchain.program.kpu_steps import JUNK, LOWEST, KpuConv, KpuCopy
 from kpuc.toolchain.program.program import Program
 
 NO_SLOT = -1

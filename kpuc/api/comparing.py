@@ -14,8 +14,9 @@ from kpuc.quantize.data.values import Sample
 from kpuc.quantize.synthetic import synthetic_samples
 from kpuc.reports.ports import Port
 from kpuc.runner import Runner
+from kpuc.toolchain.board_inputs import describe_inputs
 from kpuc.toolchain.errors import DataError, ModelError
-from kpuc.toolchain.inputs import Preprocessing, describe_inputs
+from kpuc.toolchain.inputs import Preprocessing
 from kpuc.toolchain.ir.arrays import shape_text
 from kpuc.toolchain.ir.graph import Graph
 from kpuc.toolchain.ir.layer import Layer

@@ -10,11 +10,13 @@ from kpuc.emitters.emit.memory import MemoryMap
 from kpuc.emitters.sidecar import InputNote, LayerNote, OutputNote, Sidecar, sha256
 from kpuc.quantize.calibrate import calibrate
 from kpuc.quantize.data.samples import Samples
-from kpuc.quantize.program import Grid, QuantizedProgram
+from kpuc.quantize.grid import Grid
+from kpuc.quantize.program import QuantizedProgram
 from kpuc.quantize.quantizer import quantize
 from kpuc.quantize.synthetic import synthetic_samples
+from kpuc.toolchain.board_inputs import describe_inputs, with_board_inputs
 from kpuc.toolchain.errors import FitError
-from kpuc.toolchain.inputs import InputSpec, describe_inputs, with_board_inputs
+from kpuc.toolchain.inputs import InputSpec
 from kpuc.toolchain.ir.graph import Graph
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import KnownRange

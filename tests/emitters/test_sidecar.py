@@ -16,10 +16,10 @@ from kpuc.emitters.sidecar import (
     sha256,
     sidecar_path,
 )
-from kpuc.quantize.program import Grid
+from kpuc.quantize.grid import Grid
 from kpuc.toolchain.errors import KmodelError
 from kpuc.toolchain.inputs import InputSpec, Preprocessing
-from kpuc.toolchain.program.kpu_steps import Region
+from kpuc.toolchain.program.cells import Region
 
 PICTURE = InputSpec(
     name="picture",

@@ -12,8 +12,9 @@ from kpuc.toolchain.ir.expression import RELU, SIGMOID, X, apply
 from kpuc.toolchain.ir.graph import evaluate
 from kpuc.toolchain.ir.layers import Input
 from kpuc.toolchain.ir.moves import Concat, Pad, Slice
+from kpuc.toolchain.program.cells import UNUSED, Region
 from kpuc.toolchain.program.crossings import Dequantize, Download, Lookup, Quantize
-from kpuc.toolchain.program.kpu_steps import UNUSED, Block, KpuCopy, Region, Upload, View
+from kpuc.toolchain.program.kpu_steps import Block, KpuCopy, Upload, View
 from tests.support.integer_programs import (
     assert_within_widths,
     conv,

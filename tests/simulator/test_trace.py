@@ -6,12 +6,12 @@ import pytest
 
 from kpuc.emitters.sidecar import LayerNote
 from kpuc.files import write_files
-from kpuc.quantize.program import Grid
+from kpuc.quantize.grid import Grid
 from kpuc.simulator.simulate import Simulator
 from kpuc.simulator.trace import first_difference, record_trace
 from kpuc.simulator.trace_folder import load_trace, trace_files
 from kpuc.toolchain.errors import DataError, OptionError
-from kpuc.toolchain.program.kpu_steps import UNUSED, Region
+from kpuc.toolchain.program.cells import UNUSED, Region
 from tests.support.kmodels import small_kmodel
 
 X = [np.random.default_rng(0).integers(0, 256, (2, 3, 16, 16), np.uint8)]

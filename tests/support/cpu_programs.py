@@ -4,7 +4,8 @@ import numpy as np
 
 from kpuc.emitters.emit.kmodel import emit
 from kpuc.emitters.emit.memory import plan_memory
-from kpuc.quantize.program import Grid, QuantizedProgram
+from kpuc.quantize.grid import Grid
+from kpuc.quantize.program import QuantizedProgram
 from kpuc.simulator.simulate import Simulator
 from kpuc.toolchain.cpu.steps import Dense
 from kpuc.toolchain.ir.layers import Input

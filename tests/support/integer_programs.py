@@ -3,15 +3,16 @@
 import numpy as np
 
 from kpuc.quantize.data.samples import Samples
-from kpuc.quantize.program import Grid
+from kpuc.quantize.grid import Grid
 from kpuc.quantize.quantizer import quantize
 from kpuc.toolchain.chip import PoolType
 from kpuc.toolchain.inputs import InputSpec
 from kpuc.toolchain.ir.expression import X
 from kpuc.toolchain.ir.graph import evaluate
 from kpuc.toolchain.ir.moves import Pad
+from kpuc.toolchain.program.cells import Region
 from kpuc.toolchain.program.crossings import CodedInput, Dequantize, Download, Lookup, Quantize
-from kpuc.toolchain.program.kpu_steps import KpuConv, KpuLayer, Region, Upload, kpu_pool
+from kpuc.toolchain.program.kpu_steps import KpuConv, KpuLayer, Upload, kpu_pool
 from kpuc.toolchain.program.program import Program
 from kpuc.toolchain.target import Target
 

@@ -8,7 +8,7 @@ from kpuc.emitters.kmodel import v3, v4
 from kpuc.emitters.kmodel.file import read_kmodel, write_kmodel
 from kpuc.emitters.kmodel.model import KmodelV3, KmodelV4
 from kpuc.emitters.sidecar import InputNote, LayerNote, OutputNote, Sidecar, sha256
-from kpuc.quantize.program import Grid
+from kpuc.quantize.grid import Grid
 from kpuc.toolchain.chip import PoolType
 from kpuc.toolchain.inputs import InputSpec
 from kpuc.validation.validate import validate_kmodel

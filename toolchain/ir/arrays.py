@@ -21,3 +21,7 @@ def shape_text(shape: Shape) -> str:
 def along(values: Array, axis: int, rank: int) -> Array:
     """Shapes a vector to broadcast along one axis."""
     return values.reshape([-1 if each == axis else 1 for each in range(rank)])
+
+
+def as_slice(indices: range) -> slice:
+    return slice(indices.start, indices.stop if indices.stop >= 0 else None, indices.step)

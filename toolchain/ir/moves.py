@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from kpuc.toolchain.ir.arrays import Array, Ints, Pair, Shape, shape_text
+from kpuc.toolchain.ir.arrays import Array, Ints, Pair, Shape, as_slice, shape_text
 from kpuc.toolchain.ir.layer import Layer, require_shape
 from kpuc.toolchain.ir.layers import require_axes, require_maps
 
@@ -146,10 +146,6 @@ def nearest_sources(length: int, count: int) -> Ints:
     """The input index for each of `count` outputs, with the runtimes' float32 rounding."""
     positions = np.arange(count, dtype=np.float32) * (np.float32(length) / np.float32(count))
     return np.minimum(positions.astype(np.int64), length - 1)
-
-
-def as_slice(indices: range) -> slice:
-    return slice(indices.start, indices.stop if indices.stop >= 0 else None, indices.step)
 
 
 def with_length(shape: Shape, axis: int, length: int) -> Shape:

@@ -12,17 +12,8 @@ from kpuc.toolchain.lowering.builder import Builder, Unavailable
 from kpuc.toolchain.lowering.frames import Axis
 from kpuc.toolchain.lowering.maps import Map, Plane
 from kpuc.toolchain.lowering.views import Span, block_size, group_size, side_by_side, span_over
-from kpuc.toolchain.program.kpu_steps import (
-    UNUSED,
-    Block,
-    Fill,
-    KpuConv,
-    KpuCopy,
-    KpuStep,
-    Region,
-    Stack,
-    View,
-)
+from kpuc.toolchain.program.cells import UNUSED, Region
+from kpuc.toolchain.program.kpu_steps import Block, Fill, KpuConv, KpuCopy, KpuStep, Stack, View
 
 
 def plain_copy(x: KpuStep, origin: tuple[str, ...], offset: Pair = (0, 0), fill: Fill = "junk") -> KpuCopy:

@@ -22,8 +22,9 @@ from kpuc.toolchain.lowering.copies import copy_blocks, dense_copy, plain_copy
 from kpuc.toolchain.lowering.frames import Axis
 from kpuc.toolchain.lowering.maps import Map, Plane
 from kpuc.toolchain.lowering.views import side_by_side, span_over
+from kpuc.toolchain.program.cells import UNUSED
 from kpuc.toolchain.program.crossings import CodedInput, Download
-from kpuc.toolchain.program.kpu_steps import UNUSED, Halves, KpuConv, KpuLayer, KpuStep, Upload
+from kpuc.toolchain.program.kpu_steps import Halves, KpuConv, KpuLayer, KpuStep, Upload
 from kpuc.toolchain.program.program import Inexpressible
 
 

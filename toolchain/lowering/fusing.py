@@ -10,7 +10,8 @@ from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.lowering.builder import Builder
 from kpuc.toolchain.lowering.linear import scaled
 from kpuc.toolchain.lowering.maps import Map, Plane
-from kpuc.toolchain.program.kpu_steps import UNUSED, KpuConv, KpuStep, Region
+from kpuc.toolchain.program.cells import UNUSED, Region
+from kpuc.toolchain.program.kpu_steps import KpuConv, KpuStep
 from kpuc.toolchain.rewrites.formulas import MOST_OPERATIONS
 from kpuc.toolchain.rewrites.labels import merged_origins
 

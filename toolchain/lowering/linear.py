@@ -15,7 +15,8 @@ from kpuc.toolchain.lowering.maps import Map, Plane, planes_of
 from kpuc.toolchain.lowering.sources import joined_source, source_batches, without_gaps
 from kpuc.toolchain.lowering.uploads import piece_channels
 from kpuc.toolchain.lowering.views import block_size, side_by_side
-from kpuc.toolchain.program.kpu_steps import UNUSED, KpuConv, KpuStep, Region
+from kpuc.toolchain.program.cells import UNUSED, Region
+from kpuc.toolchain.program.kpu_steps import KpuConv, KpuStep
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from kpuc.toolchain.lowering.frames import Axis
-from kpuc.toolchain.program.kpu_steps import KpuStep, Region
+from kpuc.toolchain.program.cells import Region
+from kpuc.toolchain.program.kpu_steps import KpuStep
 
 
 class Plane(NamedTuple):

@@ -6,8 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from kpuc.toolchain.chip import CHANNELS
-from kpuc.toolchain.ir.arrays import Ints, Pair
-from kpuc.toolchain.ir.moves import as_slice
+from kpuc.toolchain.ir.arrays import Ints, Pair, as_slice
 from kpuc.toolchain.lowering.builder import Builder
 from kpuc.toolchain.lowering.copies import plain_copy
 from kpuc.toolchain.lowering.costs import copy_cost, layer_cost
@@ -15,7 +14,8 @@ from kpuc.toolchain.lowering.downloads import download
 from kpuc.toolchain.lowering.frames import Axis
 from kpuc.toolchain.lowering.maps import Map, Plane, channels_by_tensor
 from kpuc.toolchain.lowering.views import Source, Span, side_by_side, span_over
-from kpuc.toolchain.program.kpu_steps import UNUSED, KpuConv, KpuCopy, KpuLayer, KpuStep, Stack, Upload, View
+from kpuc.toolchain.program.cells import UNUSED
+from kpuc.toolchain.program.kpu_steps import KpuConv, KpuCopy, KpuLayer, KpuStep, Stack, Upload, View
 
 
 def source_batches(b: Builder, planes: Sequence[Plane]) -> Iterator[list[Span]]:

@@ -12,33 +12,18 @@ import numpy as np
 
 from kpuc.toolchain.chip import LINE_BYTES, PoolType, lines_per_row, slot_bytes
 from kpuc.toolchain.ir import windows
-from kpuc.toolchain.ir.arrays import Array, Floats, Ints, Pair, Shape
+from kpuc.toolchain.ir.arrays import Array, Floats, Ints, Pair, Shape, as_slice
 from kpuc.toolchain.ir.expression import Expr, X
 from kpuc.toolchain.ir.layer import Layer
-from kpuc.toolchain.ir.moves import as_slice
 from kpuc.toolchain.ir.windows import Window
+from kpuc.toolchain.program.cells import UNUSED, Region
 
 JUNK = 777.0
 LOWEST = -1e30
 """The float value of code 0 where it pads a maximum."""
-UNUSED = -1
 
 Fill = Literal["junk", "zero", "lowest"]
 KERNEL_WINDOWS = {1: Window(), 3: Window(size=(3, 3), pads=((1, 1), (1, 1)))}
-
-
-@dataclass(frozen=True)
-class Region:
-    """Some cells of a map."""
-
-    rows: range
-    columns: range
-
-    def of(self, maps: Array) -> Array:
-        return maps[..., as_slice(self.rows), as_slice(self.columns)]
-
-    def __str__(self) -> str:
-        return "[" + ",".join(f"{r.start}:{r.stop}:{r.step}" for r in (self.rows, self.columns)) + "]"
 
 
 class KpuStep(Layer):

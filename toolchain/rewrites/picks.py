@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from kpuc.toolchain.ir.arrays import Ints
+from kpuc.toolchain.ir.arrays import Ints, as_slice
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import Binary, ChannelAffine, Constant, Conv, Curve, KnownRange
 from kpuc.toolchain.ir.moves import (
@@ -14,7 +14,6 @@ from kpuc.toolchain.ir.moves import (
     Slice,
     Transpose,
     as_rising_range,
-    as_slice,
     pick,
     reshape,
     with_length,

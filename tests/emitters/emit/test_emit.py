@@ -5,7 +5,7 @@ import pytest
 
 from kpuc.emitters.emit.memory import plan_memory
 from kpuc.emitters.kmodel.file import read_kmodel
-from kpuc.quantize.program import Grid
+from kpuc.quantize.grid import Grid
 from kpuc.toolchain.cpu.forms import viewed
 from kpuc.toolchain.cpu.select import lower_on_cpu
 from kpuc.toolchain.cpu.steps import Clamp, Dense, L2Normalize

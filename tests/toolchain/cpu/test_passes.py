@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from kpuc.emitters.emit.memory import plan_memory
-from kpuc.quantize.program import Grid
+from kpuc.quantize.grid import Grid
 from kpuc.toolchain.cpu.chunks import in_chunks
 from kpuc.toolchain.cpu.l2 import with_l2_layers
 from kpuc.toolchain.cpu.select import lower_on_cpu

@@ -7,9 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from kpuc.toolchain.board_inputs import describe_inputs, with_board_inputs
 from kpuc.toolchain.importer.formulas import ERF, SOFTPLUS, TANH
 from kpuc.toolchain.importer.load import import_model
-from kpuc.toolchain.inputs import Preprocessing, describe_inputs, with_board_inputs
+from kpuc.toolchain.inputs import Preprocessing
 from kpuc.toolchain.ir.expression import RELU, SIGMOID, X, apply
 from kpuc.toolchain.ir.layers import (
     Binary,

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from kpuc.quantize.grid import Grid
 from kpuc.quantize.observe import Observation
 from kpuc.quantize.planning import Plan
-from kpuc.quantize.program import Grid
 from kpuc.quantize.sharing import Sharing
 from kpuc.toolchain.ir.arrays import Array, Floats, Ints
 from kpuc.toolchain.ir.layer import Layer
