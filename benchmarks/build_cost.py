@@ -33,10 +33,10 @@ def build_cost(path: Path, options: dict[str, Any]) -> tuple[float, float]:
 
 
 def nncase_seconds(model: CorpusModel, python: str, scratch: Path) -> float | None:
-    """With its fastest settings, on no more samples than its baseline had. None if it cannot compile."""
+    """With its default settings, which are its fastest, on the same samples. None if it cannot compile."""
     results = scratch / "peers.json"
     command = [python, str(model.folder / "run_peers.py"), str(model.folder), str(results)]
-    samples = str(model.baselines["nncase"]["calibration_images"])
+    samples = str(len(model.calibration()))
     options = ["--models", model.name, "--peers", "nncase", "--images", "1", "--calibration", samples]
     subprocess.run([*command, *options], check=True, capture_output=True)
     seconds = json.loads(results.read_text(encoding="utf-8"))[model.name]["nncase"].get("compile_cpu_s")
