@@ -5,8 +5,8 @@ from hashlib import blake2b
 
 from kpuc.emitters.emit.storage import Job
 from kpuc.emitters.kmodel.descriptor import DESCRIPTOR_BYTES
-from kpuc.emitters.kmodel.kpu import TABLE_ALIGNMENT, PerTable
-from kpuc.toolchain.chip import ACTIVATION_SEGMENTS, round_up
+from kpuc.emitters.kmodel.kpu import TABLE_ALIGNMENT, table_sizes
+from kpuc.toolchain.chip import round_up
 from kpuc.toolchain.cpu.costs import BINARY_BODY_BYTES, HEADER_BYTES, Work, copy_work, step_work
 from kpuc.toolchain.cpu.steps import Clamp, Dense, is_alias
 from kpuc.toolchain.ir.layers import Constant
@@ -61,8 +61,8 @@ def _pool_bytes(program: Program, jobs: Sequence[Job], works: Sequence[Work]) ->
 
 
 def _after_kpu_layer(program: Program, step: KpuLayer, position: int) -> int:
-    weights = step.shape[0] * (1 if step.depthwise else step.x.shape[0]) * step.kernel**2
-    sizes = PerTable(weights * program.target.weight_bytes, 8 * step.shape[0], 9 * ACTIVATION_SEGMENTS)
+    weights_shape = step.shape[0], 1 if step.depthwise else step.x.shape[0], step.kernel, step.kernel
+    sizes = table_sizes(weights_shape, program.target.weight_bytes)
     position += _BEFORE_DESCRIPTOR_BYTES + DESCRIPTOR_BYTES
     for table in _TABLE_ORDER[program.target.version]:
         position = round_up(position, getattr(TABLE_ALIGNMENT, table)) + getattr(sizes, table)

@@ -68,7 +68,7 @@ def _read_v3_kpu(file: bytes, stream: IO[bytes], weight_bytes: int) -> KpuLayer:
 
 def _read_v4_kpu(file: bytes, stream: IO[bytes]) -> KpuLayer:
     descriptor = DESCRIPTOR.parse_stream(stream)
-    sizes = table_sizes(descriptor, 1)
+    sizes = table_sizes(descriptor.weights_shape, 1)
     offsets = {}
     for name, field in _V4_PADDING_FIELDS.items():
         offsets[name] = stream.seek(getattr(descriptor, field), 1)

@@ -1,5 +1,6 @@
 """A KPU layer, which is the same in both formats: a descriptor and three tables."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,9 +67,8 @@ class KpuLayer:
     """Where the tables lie in the file that was read. The writer keeps these if it can."""
 
 
-def table_sizes(descriptor: Descriptor, weight_bytes: int) -> PerTable:
-    outputs, inputs, kernel, _ = descriptor.weights_shape
-    return PerTable(outputs * inputs * kernel * kernel * weight_bytes, 8 * outputs, 9 * ACTIVATION_SEGMENTS)
+def table_sizes(weights_shape: tuple[int, ...], weight_bytes: int) -> PerTable:
+    return PerTable(math.prod(weights_shape) * weight_bytes, 8 * weights_shape[0], 9 * ACTIVATION_SEGMENTS)
 
 
 def read_tables(file: bytes, descriptor: Descriptor, offsets: PerTable, weight_bytes: int) -> KpuLayer:

@@ -67,7 +67,7 @@ def _header_problems(model: Kmodel) -> Iterator[Problem]:
 def _table_problems(model: Kmodel, step: Step, kpu: KpuLayer) -> Iterator[Problem]:
     assert kpu.offsets is not None
     body = model.bodies[step.index]
-    sizes = table_sizes(kpu.descriptor, model.weight_bytes)
+    sizes = table_sizes(kpu.descriptor.weights_shape, model.weight_bytes)
     for name, start, size, least in zip(PerTable._fields, kpu.offsets, sizes, _LEAST_ALIGNMENT, strict=True):
         table = f"the {name.replace('_', '-')} table at byte {start:,}"
         if start % least:

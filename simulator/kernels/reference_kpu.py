@@ -14,7 +14,6 @@ LONGEST_SHIFT = 54
 
 PICKED_COLUMN = {PoolType.NONE: 0, PoolType.PICK_LEFT_2: 0, PoolType.PICK_RIGHT_2: 1, PoolType.PICK_LEFT_4: 0}
 """The pool types that keep one cell of each window, from its top row."""
-_MAXIMA = (PoolType.MAX_2, PoolType.MAX_4, PoolType.MAX_2_STRIDE_1)
 
 
 def run_layer(layer: KpuLayer, x: Codes) -> Codes:
@@ -66,19 +65,19 @@ def round_shift(t: Int64s, shift: Int64s) -> Int64s:
     return np.where(stays, q, q + np.sign(t))
 
 
-def pool(a: Codes, kind: PoolType) -> Codes:
-    stride = kind.stride
+def pool(a: Codes, pool_type: PoolType) -> Codes:
+    stride = pool_type.stride
     height, width = a.shape[-2] // stride, a.shape[-1] // stride
 
     def cells(down: int, across: int) -> Codes:
         return a[..., down::stride, across::stride][..., :height, :width]
 
-    if kind in PICKED_COLUMN:
-        return cells(0, PICKED_COLUMN[kind])
+    if pool_type in PICKED_COLUMN:
+        return cells(0, PICKED_COLUMN[pool_type])
     if stride == 1:
         a = np.pad(a, ((0, 0), (0, 0), (0, 1), (0, 1)), mode="edge")
     window = np.stack([cells(*offset) for offset in product(range(max(stride, 2)), repeat=2)])
     pooled: Codes = (
-        window.max(axis=0) if kind in _MAXIMA else window.sum(axis=0, dtype=np.uint16) // len(window)
+        window.max(axis=0) if pool_type.kind == "max" else window.sum(axis=0, dtype=np.uint16) // len(window)
     )
     return pooled.astype(np.uint8, copy=False)

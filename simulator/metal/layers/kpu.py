@@ -29,8 +29,6 @@ _DENSE, _DEPTHWISE = (
 )
 _TILE_ROWS, _TILE_QUADS = 32, 8
 
-_MEANS = (PoolType.MEAN_2, PoolType.MEAN_4, PoolType.MEAN_2_STRIDE_1)
-
 
 def convolve(plan: Plan, layer: KpuLayer, source: Tensor, out: Tensor, overflowed: Place) -> None:
     descriptor = layer.descriptor
@@ -102,7 +100,7 @@ def _pool(plan: Plan, pool: PoolType, source: Tensor, out: Tensor) -> None:
         stride=pool.stride,
         window=1 if pool in PICKED_COLUMN else max(pool.stride, 2),
         first_column=PICKED_COLUMN.get(pool, 0),
-        takes_mean=pool in _MEANS,
+        takes_mean=pool.kind == "mean",
     )
 
 
