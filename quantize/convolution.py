@@ -68,7 +68,9 @@ def run_convolution(
 def _dense_sums(step: KpuConv, maps: Array, zero: int, weights: Floats) -> Floats:
     if step.kernel == 1 and len(step.computed.rows) * len(step.computed.columns) >= _MATRIX_COLUMNS // 2:
         cells = np.subtract(step.computed.of(maps), np.float32(zero)) if zero else step.computed.of(maps)
-        return weights[:, :, 0, 0] @ cells.astype(np.float32, copy=False).reshape(*maps.shape[:2], -1)
+        samples, channels, rows, columns = cells.shape  # A layer of zero weights reads no channel.
+        flat = cells.astype(np.float32, copy=False).reshape(samples, channels, rows * columns)
+        return weights[:, :, 0, 0] @ flat
     seen = taps(step, maps, zero)
     samples, channels, rows, columns = seen[0].shape
     unfolded = np.empty((channels, len(seen), samples, rows, columns), np.float32)

@@ -90,7 +90,8 @@ def output_regions(model: Kmodel) -> tuple[Region, ...]:
     """Flat, as the file has no shapes for them. A v3 output has the type of the last layer to write it."""
     if isinstance(model, KmodelV4):
         return tuple(_ranged(out, (out.count,)) for out in model.outputs)
-    written = [region for layer in model.layers for region in access(layer).writes]
+    written = [region for first in model.layers[:1] for region in access(first).reads]  # The input.
+    written += [region for layer in model.layers for region in access(layer).writes]
     regions = []
     for start, size in model.outputs:
         raw = _main(start, _CODE, size)

@@ -156,3 +156,17 @@ def test_a_long_chain_builds_without_recursion():
     for _ in range(400):
         x = net.LeakyRelu(net.Conv(x, turn), alpha=0.999)
     assert len(steps(build(net.model(x)), KpuLayer)) == 400
+
+
+@pytest.mark.parametrize(("kernel", "size"), [(1, 32), (3, 32), (1, 4)])
+def test_a_branch_whose_weights_are_all_zero(kernel, size):
+    net = Net()
+    x = net.Relu(net.conv(net.input(1, 3, size, size), 4))
+    idle = net.Conv(x, np.zeros((4, 4, kernel, kernel), np.float32), net.random(4), pads=[kernel // 2] * 4)
+    checked_build(net.model(net.conv(net.Concat(x, net.Sigmoid(idle), axis=1), 4), idle))
+
+
+def test_a_float_input_may_be_an_output_in_v3():
+    net = Net()
+    x = net.input(1, 8)
+    checked_build(net.model(net.dense(x, 4), net.Identity(x)), version=3)
