@@ -1,7 +1,8 @@
 """A first layer that brings a picture's planes onto one grid, where their own grids would do harm.
 
 Mean and deviation normally cost nothing: they are the grids of the input's codes. But a layer has one pad
-value for all planes, and planes that a move mixes, or joins to other maps, need a grid that suits all.
+value for all planes, and so has a look-up table one grid. Planes that a move mixes, or joins to other maps,
+also need a grid that suits all.
 """
 
 from collections.abc import Iterator, Mapping
@@ -11,7 +12,7 @@ import numpy as np
 from kpuc.toolchain.ir.arrays import Floats
 from kpuc.toolchain.ir.graph import Graph
 from kpuc.toolchain.ir.layer import Layer
-from kpuc.toolchain.ir.layers import ChannelAffine, Conv, Pool
+from kpuc.toolchain.ir.layers import ChannelAffine, Conv, Curve, Pool
 from kpuc.toolchain.ir.moves import Concat, Gather, Move, Nearest, Slice
 
 # In squared codes: what the extra layer's own rounding adds to every pixel.
@@ -30,13 +31,14 @@ def with_even_planes(graph: Graph, grids: Mapping[Layer, tuple[Floats, Floats]])
 
 def _needs_layer(graph: Graph, x: Layer, scale: Floats, zero: Floats) -> bool:
     pad_error = np.mean(np.square(zero - np.clip(np.rint(np.mean(zero)), 0, 255)))
+    is_uneven = np.ptp(scale) or np.ptp(zero)
     for reader in _first_readers(graph, x):
         if isinstance(reader, Conv | Pool):
             sides = zip(reader.window.pads, reader.x.shape[2:], strict=True)
             padded_share = sum(sum(pads) / length for pads, length in sides) / 3
             if pad_error * padded_share > _ROUNDING_NOISE:
                 return True
-        elif isinstance(reader, Concat) or (isinstance(reader, Move) and (np.ptp(scale) or np.ptp(zero))):
+        elif isinstance(reader, Concat) or (isinstance(reader, Move | Curve) and is_uneven):
             return True
     return False
 

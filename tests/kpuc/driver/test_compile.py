@@ -170,3 +170,10 @@ def test_a_float_input_may_be_an_output_in_v3():
     net = Net()
     x = net.input(1, 8)
     checked_build(net.model(net.dense(x, 4), net.Identity(x)), version=3)
+
+
+def test_a_curve_of_unevenly_normalised_pixels():
+    net = Net()
+    model = net.model(net.Transpose(net.conv(net.Abs(net.input(1, 3, 4, 4)), 3, 1), perm=[0, 1, 3, 2]))
+    preprocessing = Preprocessing(mean=(90, 120, 150), std=(30, 50, 70))
+    checked_build(model, inputs=pictures(4, 4), preprocessing=preprocessing, version=4, least_db=30)
