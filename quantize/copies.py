@@ -6,7 +6,7 @@ from kpuc.quantize.fixed_point import Sums
 from kpuc.toolchain.chip import PoolType
 from kpuc.toolchain.ir.arrays import Array
 from kpuc.toolchain.program.cells import UNUSED
-from kpuc.toolchain.program.kpu_steps import JUNK, LOWEST, KpuCopy, kpu_pool
+from kpuc.toolchain.program.kpu_steps import FILL_VALUES, KpuCopy, kpu_pool
 
 
 def copy_sums(step: KpuCopy, pad_code: int) -> Sums:
@@ -30,7 +30,7 @@ def run_copy(step: KpuCopy, maps: Array, pad_code: int = 0) -> Array:
     if not step.depthwise:
         maps = maps.take(step.picks, axis=1)
     if any(step.offset):
-        fill = pad_code if maps.dtype == np.uint8 else {"junk": JUNK, "zero": 0, "lowest": LOWEST}[step.fill]
+        fill = pad_code if maps.dtype == np.uint8 else FILL_VALUES[step.fill]
         down, across = step.offset
         maps = np.roll(maps, -(down * maps.shape[3] + across))
         if down:

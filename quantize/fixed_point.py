@@ -7,10 +7,9 @@ import numpy as np
 
 from kpuc.quantize.program import ActivationTable, KpuParameters
 from kpuc.quantize.tables import Segments
-from kpuc.toolchain.chip import ACCUMULATOR_BITS, ACTIVATION_SEGMENTS
+from kpuc.toolchain.chip import ACCUMULATOR_LIMIT, ACTIVATION_SEGMENTS
 from kpuc.toolchain.ir.arrays import Floats, Ints
 
-_V_LIMIT = 1 << (ACCUMULATOR_BITS - 1)
 _ADD_LIMIT = 1 << 31
 # Shipped files keep multipliers below this, and shifts between these.
 _MUL_LIMIT = 1 << 21
@@ -59,7 +58,7 @@ def encode_layer(sums: Sums, segments: Segments, weight_bits: int) -> KpuParamet
 def encode_table(segments: Segments, units: float) -> ActivationTable:
     """`units` is how many steps of the batch norm's result make one position."""
     knots = [round(knot * units) for knot in segments.knots]
-    rows = [(-_V_LIMIT, 0, 0, int(segments.first_codes[0]))]
+    rows = [(-ACCUMULATOR_LIMIT, 0, 0, int(segments.first_codes[0]))]
     for start, stop, first, last in zip(
         knots, knots[1:], segments.first_codes, segments.last_codes, strict=False
     ):
@@ -67,7 +66,7 @@ def encode_table(segments: Segments, units: float) -> ActivationTable:
             # On a falling segment every known emulator lands one code low, on average.
             rows.append((start, *_slope((last - first) / (stop - start)), min(first + (last < first), 255)))
     rows.append((knots[-1], 0, 0, int(segments.last_codes[-1])))
-    rows += [(_V_LIMIT - 1, *rows[-1][1:])] * (ACTIVATION_SEGMENTS - len(rows))
+    rows += [(ACCUMULATOR_LIMIT - 1, *rows[-1][1:])] * (ACTIVATION_SEGMENTS - len(rows))
     x_start, y_mul, shift, bias = np.array(rows, np.int64).T
     return ActivationTable(x_start=x_start, y_mul=y_mul, shift=shift, bias=bias)
 
@@ -89,6 +88,6 @@ def _units(gain: Floats, offset: Floats, swing: Floats) -> float:
         usual,
         (_MUL_LIMIT - 1) / steepest,
         0.9 * _ADD_LIMIT / max(float(np.abs(offset).max()), 1),
-        0.9 * _V_LIMIT / float((swing + np.abs(offset)).max()),
+        0.9 * ACCUMULATOR_LIMIT / float((swing + np.abs(offset)).max()),
     )
     return float(2.0 ** math.floor(math.log2(most)))

@@ -93,8 +93,8 @@ def _fitting_count(program: Program, samples: int) -> int:
 
 
 def _spread_first(samples: Samples, count: int) -> Samples:
-    """The same samples, with an even spread of them first, so that every class folder has its share."""
-    first = dict.fromkeys(index * len(samples) // count for index in range(count))
+    """The same samples, with an even spread of them first."""
+    first = dict.fromkeys(samples.spread_indices(count))
     return samples.subset([*first, *(index for index in range(len(samples)) if index not in first)])
 
 

@@ -5,9 +5,11 @@ import math
 import numpy as np
 from numpy.random import Generator
 
+from kpuc.quantize.batch_norms import fit_inputs
 from kpuc.quantize.data.samples import Samples
 from kpuc.toolchain.inputs import InputSpec
 from kpuc.toolchain.ir.arrays import Array, Floats
+from kpuc.toolchain.ir.graph import Graph
 
 _SAMPLES = 48
 _MOST_LEAVES = 200
@@ -15,10 +17,18 @@ _DRAWINGS = 0.12
 """The share of pictures that are mostly black and white, as print and handwriting are."""
 
 
-def synthetic_samples(specs: tuple[InputSpec, ...]) -> Samples:
-    """Natural-looking pixels for each map, and standard normal values for any other input."""
+def synthetic_samples(specs: tuple[InputSpec, ...], graph: Graph | None = None) -> Samples:
+    """Natural-looking pixels for each map, and normal values for any other input.
+
+    Those are standard normal, unless the batch norms of `graph`, as imported, say otherwise.
+    """
     random = np.random.default_rng(0)
     arrays = [np.stack([_sample(spec, random) for _ in range(_SAMPLES)]) for spec in specs]
+    if graph:
+        plain = [x for x, spec in zip(graph.inputs, specs, strict=True) if spec.layout == "plain"]
+        for x, (offset, scale) in fit_inputs(graph, plain).items():
+            index = graph.inputs.index(x)
+            arrays[index] = offset + scale * arrays[index].reshape(-1, *x.shape)
     return Samples.load(arrays, specs)
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kpuc.toolchain.chip import ACCUMULATOR_BITS
+from kpuc.toolchain.chip import ACCUMULATOR_LIMIT
 from kpuc.toolchain.ir.arrays import Floats, Ints
 
 _LEVELS = np.arange(1, 256, dtype=np.float32)
@@ -50,7 +50,7 @@ def choose_weight_grid(
         step[free] = _best_steps(rows[free], variance[free], step[free], zero)
     step = np.where(kept[:, best], natural[:, 0], step)
     # The sum must fit the accumulator whatever bytes it reads. Rounding may add a step to each weight.
-    room = 2.0 ** (ACCUMULATOR_BITS - 1) / 255 * 0.9 - rows.shape[1]
+    room = ACCUMULATOR_LIMIT / 255 * 0.9 - rows.shape[1]
     return np.maximum(step, np.abs(rows).sum(axis=1) / room), zero
 
 

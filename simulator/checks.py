@@ -12,10 +12,8 @@ from kpuc.emitters.kmodel.model import REBUILD, Kmodel, KpuConv, Layer, capacity
 from kpuc.emitters.kmodel.ranges import Memory
 from kpuc.emitters.kmodel.regions import Region, access, input_regions, output_regions
 from kpuc.simulator.backend import Probe
-from kpuc.toolchain.chip import ACCUMULATOR_BITS, LINE_BYTES
+from kpuc.toolchain.chip import ACCUMULATOR_BITS, ACCUMULATOR_LIMIT, LINE_BYTES
 from kpuc.toolchain.errors import KmodelError, OptionError
-
-ACCUMULATOR_LIMIT = 1 << ACCUMULATOR_BITS - 1
 
 _REMEDY = "The file would fail on the board too. Build it again; `kpuc validate` lists every problem."
 

@@ -46,7 +46,7 @@ class Comparison:
             doubts.append(
                 "With no sidecar there is no table by layer, and --mean and --std must be the build's."
             )
-        samples = self._samples(runner, doubts.append, progress)
+        samples = self._samples(runner, graph, doubts.append, progress)
         accuracy = measure(runner, samples, graph, labels=self.labels, by_layer=True, warn=doubts.append)
         if not graph and accuracy.top1 is None:
             raise DataError(
@@ -72,12 +72,14 @@ class Comparison:
             )
         return graph
 
-    def _samples(self, runner: Runner, warn: Warn, progress: Progress) -> Iterable[Sample]:
+    def _samples(
+        self, runner: Runner, graph: Graph | None, warn: Warn, progress: Progress
+    ) -> Iterable[Sample]:
         progress("Comparing", 0, 1)
         if self.dataset is not None:
             return Reader(runner.specs, warn, partial(progress, "Comparing")).read(self.dataset)
         warn("Accuracy was measured on generated input. Give --dataset for figures that hold on yours.")
-        return synthetic_samples(runner.specs)
+        return synthetic_samples(runner.specs, graph)
 
     def _failures(self, accuracy: Accuracy) -> list[Problem]:
         return [

@@ -67,13 +67,14 @@ def plan_build(
     report = progress or (lambda *_: None)
     specs = describe_inputs(graph, options.preprocessing, quantized=options.quantized)
     report("Simplifying", 0, 1)
-    graph = simplify(with_board_inputs(graph, specs), quantized=options.quantized)
+    imported = graph
+    graph = simplify(with_board_inputs(imported, specs), quantized=options.quantized)
     require_room_for_weights(graph, options)
     coded = [spec.coded for spec in specs]
     if not options.quantized:
         candidate = best_candidate(graph, {}, options, coded)
         return Plan(specs=specs, samples=None, generated=False, candidate=candidate, warnings=())
-    samples = load_samples(specs) if load_samples else synthetic_samples(specs)
+    samples = load_samples(specs) if load_samples else synthetic_samples(specs, imported)
     graph = with_even_planes(graph, {x: specs[i].pixel_grid() for i, x in _pixel_inputs(graph, samples)})
     report("Lowering", 0, 1)
     statistics = calibrate(graph, samples)
@@ -85,7 +86,7 @@ def plan_build(
         samples=samples,
         generated=load_samples is None,
         candidate=best_candidate(graph, statistics, options, coded),
-        warnings=() if load_samples or has_ranges else (_NO_DATASET,),
+        warnings=() if load_samples or has_ranges else (_no_dataset_warning(specs),),
     )
 
 
@@ -128,10 +129,12 @@ def compile_graph(
     )
 
 
-_NO_DATASET = (
-    "No --dataset was given, so the model was calibrated on generated input, and may lose accuracy. "
-    "Give it a folder of 50 to 100 typical samples."
-)
+def _no_dataset_warning(specs: tuple[InputSpec, ...]) -> str:
+    guesses = "".join(f"The range of input '{x.name}' was guessed. " for x in specs if x.layout == "plain")
+    return (
+        "No --dataset was given, so the model was calibrated on generated input, and may lose accuracy. "
+        f"{guesses}Give it a folder of 50 to 100 typical samples."
+    )
 
 
 def _pixel_inputs(graph: Graph, samples: Samples) -> list[tuple[int, Layer]]:

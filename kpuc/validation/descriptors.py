@@ -8,8 +8,16 @@ from kpuc.emitters.kmodel import v4
 from kpuc.emitters.kmodel.descriptor import Descriptor, descriptor_faults
 from kpuc.emitters.kmodel.kpu import KpuLayer
 from kpuc.emitters.kmodel.model import Kmodel, KpuConv
-from kpuc.simulator.checks import ACCUMULATOR_LIMIT, accumulator_bounds
-from kpuc.toolchain.chip import ACCUMULATOR_BITS, CHANNELS, COLUMNS, ROWS, PoolType, channels_per_load
+from kpuc.simulator.checks import accumulator_bounds
+from kpuc.toolchain.chip import (
+    ACCUMULATOR_BITS,
+    ACCUMULATOR_LIMIT,
+    CHANNELS,
+    COLUMNS,
+    ROWS,
+    PoolType,
+    channels_per_load,
+)
 from kpuc.validation.problems import Problem
 from kpuc.validation.steps import Step
 

@@ -58,9 +58,12 @@ class Samples:
         return part
 
     def spread(self, most: int) -> Self:
+        return self.subset(self.spread_indices(most))
+
+    def spread_indices(self, most: int) -> list[int]:
         """At most this many, evenly spread, so that every class folder has its share."""
         count = min(most, len(self))
-        return self.subset(index * len(self) // count for index in range(count))
+        return [index * len(self) // count for index in range(count)]
 
     def __iter__(self) -> Iterator[Sample]:
         return (Sample(self._values(index), f"sample {index}") for index in range(len(self)))

@@ -12,9 +12,9 @@ import numpy as np
 from kpuc.emitters.kmodel.fields import Codes, Int64s
 from kpuc.emitters.kmodel.kpu import Activation, KpuLayer
 from kpuc.simulator.backend import Array
-from kpuc.simulator.checks import ACCUMULATOR_LIMIT
 from kpuc.simulator.kernels.reference_kpu import LONGEST_SHIFT, activate
 from kpuc.simulator.kernels.scratch import Scratch
+from kpuc.toolchain.chip import ACCUMULATOR_LIMIT
 
 _BUCKETS = 1 << 16
 _SPARE_BUCKETS = 4

@@ -87,7 +87,9 @@ class Layer(_Node):
 
 @cache
 def _field_names(kind: type) -> tuple[str, ...]:
-    return tuple(each.name for each in fields(kind) if each.name not in ("origin", "tensor", "shape"))
+    """Fields with `compare=False` are notes, and no part of the operation."""
+    names = (each.name for each in fields(kind) if each.compare)
+    return tuple(name for name in names if name not in ("origin", "tensor", "shape"))
 
 
 def require_shape(holds: bool, problem: str) -> None:

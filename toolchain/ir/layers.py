@@ -1,6 +1,7 @@
 """The primitives that hold or compute values. Those that only move them are in `moves`."""
 
-from typing import Literal
+from dataclasses import field
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -122,12 +123,21 @@ class Binary(Layer):
             return BINARY[self.op](*inputs)
 
 
+class Moments(NamedTuple):
+    """Of each channel."""
+
+    mean: Floats
+    variance: Floats
+
+
 class ChannelAffine(Layer):
     """y[:, c] = x[:, c] * scale[c] + offset[c]"""
 
     x: Layer
     scale: Floats
     offset: Floats
+    running: Moments | None = field(default=None, compare=False)
+    """What a batch norm saw of `x` in training. It holds as imported; rewrites do not keep it true."""
 
     def derive_shape(self) -> Shape:
         require_shape(

@@ -23,6 +23,7 @@ LOWEST = -1e30
 """The float value of code 0 where it pads a maximum."""
 
 Fill = Literal["junk", "zero", "lowest"]
+FILL_VALUES: dict[Fill, float] = {"junk": JUNK, "zero": 0.0, "lowest": LOWEST}
 KERNEL_WINDOWS = {1: Window(), 3: Window(size=(3, 3), pads=((1, 1), (1, 1)))}
 
 
@@ -112,8 +113,9 @@ class KpuCopy(KpuLayer):
     def compute(self, *inputs: Array) -> Array:
         y = inputs[0][:, self.picks]
         if any(self.offset):
-            fill = {"junk": JUNK, "zero": 0.0, "lowest": LOWEST}[self.fill]
-            y = list(KERNEL_WINDOWS[3].taps(y, fill))[3 * self.offset[0] + self.offset[1] + 4]
+            y = list(KERNEL_WINDOWS[3].taps(y, FILL_VALUES[self.fill]))[
+                3 * self.offset[0] + self.offset[1] + 4
+            ]
         y = kpu_pool(y, self.pool)
         y[:, self.picks == UNUSED] = JUNK
         return y

@@ -16,7 +16,7 @@ from kpuc.toolchain.importer.registry import imports
 from kpuc.toolchain.ir.arrays import Floats
 from kpuc.toolchain.ir.expression import X, apply, clamp
 from kpuc.toolchain.ir.layer import Layer
-from kpuc.toolchain.ir.layers import ChannelAffine, Softmax
+from kpuc.toolchain.ir.layers import ChannelAffine, Moments, Softmax
 from kpuc.toolchain.ir.moves import reshape
 
 EVAL_MODE = "Export the model in eval mode."
@@ -48,7 +48,7 @@ def batch_normalization(node: OnnxNode) -> Layer:
     offset = beta - mean * scale
     if scale.ndim > 1 or len(x.shape) == 1:
         return add(multiply(x, scale), offset)
-    return _affine(x, scale, offset)
+    return _affine(x, scale, offset, Moments(mean, variance))
 
 
 @imports("ImageScaler", note="Left ONNX with opset 10; old Tiny YOLO files have it")
@@ -135,5 +135,7 @@ def _inverse_rms(node: OnnxNode, x: Layer, axes: Sequence[int]) -> Layer:
     return curve(mean_square, apply("rsqrt", X + node.attribute("epsilon", 1e-5)))
 
 
-def _affine(x: Layer, scale: Floats, offset: Floats) -> Layer:
-    return ChannelAffine(x=x, scale=scale.astype(np.float32), offset=offset.astype(np.float32))
+def _affine(x: Layer, scale: Floats, offset: Floats, running: Moments | None = None) -> Layer:
+    return ChannelAffine(
+        x=x, scale=scale.astype(np.float32), offset=offset.astype(np.float32), running=running
+    )
