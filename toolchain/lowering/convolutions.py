@@ -1,5 +1,6 @@
 """Any convolution as the KPU's 1×1 and 3×3 layers of stride 1."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import product
 
@@ -23,7 +24,7 @@ _MOST_MULTIPLIER = 4
 
 
 def convolved(b: Builder, x: Map, weights: Floats, bias: Floats, window: Window) -> Map:
-    """A depthwise result may have its stride still pending, for the next layer to apply."""
+    """The result may have its stride still pending, for the next layer to apply."""
     outputs, terms = weights.shape[:2]
     groups = len(x.planes) // terms
     reads = np.arange(len(x.planes)).reshape(groups, terms)
@@ -43,11 +44,11 @@ def convolved(b: Builder, x: Map, weights: Floats, bias: Floats, window: Window)
         x = in_one_tensor(b, x)
     if per_channel:
         return _depthwise_window(b, x, weights, bias, window)
-    ways = [lambda: compact(b, _dense_window(b, x, weights, bias, reads, window, halve=False))]
+    ways = [lambda: _dense_window(b, x, weights, bias, reads, window, halve=False)]
     counts = window.counts(*x.shape[1:])
     if max(counts) > 1 and all(s % 2 == 0 or n == 1 for s, n in zip(window.strides, counts, strict=True)):
-        ways.append(lambda: compact(b, _dense_window(b, x, weights, bias, reads, window, halve=True)))
-    return b.cheapest_map(*ways)
+        ways.append(lambda: _dense_window(b, x, weights, bias, reads, window, halve=True))
+    return _cheapest_once_compact(b, ways)
 
 
 def _pointwise(b: Builder, x: Map, linear: Linear) -> Map:
@@ -56,13 +57,18 @@ def _pointwise(b: Builder, x: Map, linear: Linear) -> Map:
 
     def picking() -> Map:
         ready, pool, row_offset = ready_to_pick(b, x)
-        return compact(b, dense(b, ready, linear, pool, row_offset))
+        return dense(b, ready, linear, pool, row_offset)
 
     ways = [lambda: dense(b, compact(b, x), linear)]
     # A large map is better shrunk piece by piece than held whole.
     if tensor_lines(len(x.planes), *x.extents) <= 2 * b.piece_lines:
-        ways += [picking, lambda: compact(b, dense(b, x, linear))]
-    return b.cheapest_map(*ways)
+        ways += [picking, lambda: dense(b, x, linear)]
+    return _cheapest_once_compact(b, ways)
+
+
+def _cheapest_once_compact(b: Builder, ways: Sequence[Callable[[], Map]]) -> Map:
+    """What is left of the stride is priced but not applied, so that the layer can still take its curve."""
+    return b.cheapest(ways, lambda result: compact(b, result).tensors)
 
 
 def _dense_window(

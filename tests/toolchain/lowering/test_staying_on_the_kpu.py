@@ -125,6 +125,13 @@ def test_tensorflow_stride_in_a_first_layer_uses_a_shifted_copy(net):
     assert [copy.shape[0] for copy in steps(built, KpuCopy)] == [3]
 
 
+def test_a_curve_is_fused_before_the_stride_is_applied(net):
+    x = net.Relu(net.conv(stem(net, 32), 64, stride=2, pads=TENSORFLOW))
+    built = on_kpu(net, net.Relu(net.conv(x, 8)))
+    assert steps(built, KpuCopy)
+    assert len(steps(built, KpuConv)) == 4
+
+
 def test_unpadded_convolutions_track_the_valid_region(net):
     x = net.Relu(net.conv(net.Relu(net.conv(stem(net), 8, pads=0)), 8, pads=0))
     built = on_kpu(net, x)
