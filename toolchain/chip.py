@@ -47,6 +47,10 @@ DMA_COLUMNS = Limit("columns", COLUMNS.least, 32)
 DOWNLOAD_PIXELS = Limit("pixels", 1, 65_536)
 # v3's CPU layers call one another, on a stack of 32 KiB.
 V3_CPU_RUN = Limit("CPU layers in a row", 0, 16)
+# The stack of v4's pointwise interpreter, in floats.
+NNIL_STACK_DEPTH = 64
+# v3's L2_NORMALIZATION raises a smaller sum of squares to this.
+L2_FLOOR = 1e-10
 
 
 class PoolType(IntEnum):

@@ -7,8 +7,8 @@ from construct import Float32l
 
 from kpuc.emitters.kmodel.fields import FieldError
 from kpuc.emitters.kmodel.v4 import BinaryOp, UnaryOp
+from kpuc.toolchain.chip import NNIL_STACK_DEPTH
 
-STACK_DEPTH = 64
 _FIRST_UNARY, _FIRST_BINARY = 0x20, 0x40
 
 
@@ -68,8 +68,8 @@ def disassemble(code: bytes) -> tuple[Instruction, ...]:
         if instruction is Control.NOP:
             continue
         pops, pushes = _stack_effect(instruction)
-        if depth < pops or depth - pops + pushes > STACK_DEPTH:
-            raise FieldError(f"its code leaves the stack of {STACK_DEPTH} values at byte {position - 1}")
+        if depth < pops or depth - pops + pushes > NNIL_STACK_DEPTH:
+            raise FieldError(f"its code leaves the stack of {NNIL_STACK_DEPTH} values at byte {position - 1}")
         depth += pushes - pops
         instructions.append(instruction)
         if instruction is Control.RETURN:

@@ -11,10 +11,11 @@ from kpuc.accuracy.measure import measure
 from kpuc.accuracy.results import LOW_SQNR_DB, Accuracy
 from kpuc.api.graphs import Bindings, InputShapes, ModelSource, read_graph
 from kpuc.api.model import Model
-from kpuc.api.options import Progress, Size, ignore, one_of, read_firmware, read_ram
+from kpuc.api.options import Size, one_of, read_firmware, read_ram
 from kpuc.api.summary import BuildRecord
 from kpuc.driver.compile import Build, compile_graph
 from kpuc.driver.options import BuildOptions
+from kpuc.driver.progress import Progress, ignore
 from kpuc.quantize.data.normalisation import Numbers, read_preprocessing
 from kpuc.quantize.data.reader import Reader, Source
 from kpuc.quantize.data.samples import Samples

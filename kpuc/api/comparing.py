@@ -7,7 +7,8 @@ from functools import partial
 from kpuc.accuracy.measure import measure
 from kpuc.accuracy.results import Accuracy
 from kpuc.api.graphs import Bindings, InputShapes, ModelSource, read_graph
-from kpuc.api.options import Progress, Warn
+from kpuc.api.options import Warn
+from kpuc.driver.progress import Progress
 from kpuc.quantize.data.labels import Labels
 from kpuc.quantize.data.reader import Reader, Source
 from kpuc.quantize.data.values import Sample

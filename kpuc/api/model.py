@@ -11,7 +11,8 @@ from io import StringIO
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from kpuc.api.options import PathLike, Progress, Size, ignore, read_firmware, read_ram
+from kpuc.api.options import PathLike, Size, read_firmware, read_ram
+from kpuc.driver.progress import Progress, ignore
 from kpuc.emitters.kmodel.file import read_kmodel
 from kpuc.emitters.sidecar import Sidecar, load_sidecar, sidecar_path
 from kpuc.files import write_files

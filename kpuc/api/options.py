@@ -11,15 +11,9 @@ from kpuc.toolchain.target import FIRMWARES, Firmware
 PathLike = str | os.PathLike[str]
 Size = int | str
 """Bytes, text such as "2.5M", or "unlimited"."""
-Progress = Callable[[str, int, int], None]
-"""Is told the stage, the work done in it, and its total."""
 Warn = Callable[[str], None]
 
 _Choice = TypeVar("_Choice")
-
-
-def ignore(*_: object) -> None:
-    """For callers who ask for no progress."""
 
 
 def one_of(flag: str, given: _Choice, choices: Collection[_Choice]) -> _Choice:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from kpuc.driver.candidates import Candidate, best_candidate, require_room_for_weights
 from kpuc.driver.options import BuildOptions
+from kpuc.driver.progress import Progress, ignore
 from kpuc.emitters.emit.kmodel import emit
 from kpuc.emitters.emit.memory import MemoryMap
 from kpuc.emitters.sidecar import InputNote, LayerNote, OutputNote, Sidecar, sha256
@@ -27,8 +28,6 @@ from kpuc.toolchain.rewrites.ranges import split_by_range
 from kpuc.toolchain.rewrites.simplify import simplify
 from kpuc.validation.validate import validate_kmodel
 
-Progress = Callable[[str, int, int], None]
-"""Is told the stage, the work done in it, and its total."""
 SampleLoader = Callable[[tuple[InputSpec, ...]], Samples]
 
 
@@ -64,7 +63,7 @@ def plan_build(
     load_samples: SampleLoader | None = None,
     progress: Progress | None = None,
 ) -> Plan:
-    report = progress or (lambda *_: None)
+    report = progress or ignore
     specs = describe_inputs(graph, options.preprocessing, quantized=options.quantized)
     report("Simplifying", 0, 1)
     imported = graph
@@ -96,7 +95,7 @@ def compile_graph(
     load_samples: SampleLoader | None = None,
     progress: Progress | None = None,
 ) -> Build:
-    report = progress or (lambda *_: None)
+    report = progress or ignore
     plan = plan_build(graph, options, load_samples, progress)
     program, memory = plan.candidate.program, plan.candidate.memory
     quantized = QuantizedProgram(program=program)

@@ -17,6 +17,7 @@ from kpuc.simulator.kernels.arithmetic import (
     sum_in_order,
 )
 from kpuc.simulator.kernels.windows import pool, resize_nearest
+from kpuc.toolchain.chip import L2_FLOOR
 
 
 def compute(layer: v3.Layer, inputs: Sequence[Array], how: Arithmetic) -> Array:
@@ -40,7 +41,7 @@ def compute(layer: v3.Layer, inputs: Sequence[Array], how: Arithmetic) -> Array:
         case v3.Requantize():
             return layer.table.take(x)
         case v3.L2Normalization():
-            return x * (1 / np.sqrt(np.maximum(sum_in_order(x * x), np.float32(1e-10))))[:, None]
+            return x * (1 / np.sqrt(np.maximum(sum_in_order(x * x), np.float32(L2_FLOOR))))[:, None]
         case v3.Softmax():
             # The runtime starts its maximum from the smallest positive float.
             return shares(np.exp(x - np.fmax.reduce(x, 1, keepdims=True, initial=np.finfo(np.float32).tiny)))

@@ -5,6 +5,7 @@ from typing import cast
 
 import numpy as np
 
+from kpuc.toolchain.chip import NNIL_STACK_DEPTH
 from kpuc.toolchain.cpu.forms import V4_RANK, Cpu, around, merged, rank_4, viewed
 from kpuc.toolchain.cpu.move_forms import in_memory
 from kpuc.toolchain.cpu.steps import Clamp, Dense
@@ -24,7 +25,6 @@ from kpuc.toolchain.ir.layers import (
 from kpuc.toolchain.ir.moves import Gather
 from kpuc.toolchain.ir.windows import Window
 
-_INTERPRETER_STACK = 64
 # The interpreter repeats a part of a formula wherever it is used, which separate nodes do not.
 _LONGEST_FORMULA = 2048
 # v3 multiplies only by a matrix, which grows with the square of this.
@@ -143,7 +143,7 @@ def curve_in_one(layer: Curve, cpu: Cpu) -> Layer | None:
         return layer if function == SIGMOID else None
     if bounds is not None:
         return Clamp(x=layer.x, function=function)
-    return layer if _stack_depth(function) <= _INTERPRETER_STACK else None
+    return layer if _stack_depth(function) <= NNIL_STACK_DEPTH else None
 
 
 def _stack_depth(function: Expr) -> int:

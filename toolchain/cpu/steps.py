@@ -20,6 +20,7 @@ import math
 
 import numpy as np
 
+from kpuc.toolchain.chip import L2_FLOOR
 from kpuc.toolchain.ir import windows
 from kpuc.toolchain.ir.arrays import Array, Floats, Ints, Shape
 from kpuc.toolchain.ir.layer import Layer
@@ -29,7 +30,6 @@ from kpuc.toolchain.ir.windows import Window
 from kpuc.toolchain.program.crossings import Dequantize
 
 CORNER_STRIDE = 16
-L2_FLOOR = 1e-10
 
 
 class Dense(Layer):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import Bilinear, Binary, Constant, Conv, Curve, MatMul, Pool, Reduce, Softmax
@@ -30,7 +31,7 @@ def on_cpu(b: Builder, layer: Layer, operands: Sequence[Value], *, prefer_codes:
         return in_floats()
     on_codes: Callable[[], Value]
     if isinstance(layer, Curve):
-        on_codes = lambda: by_table(layer)  # noqa: E731
+        on_codes = partial(by_table, layer)
     elif (isinstance(layer, Move) and not (isinstance(layer, Pad) and layer.value)) or (
         isinstance(layer, Pool) and layer.kind == "max"
     ):

@@ -5,7 +5,6 @@ that depends on it is plainly wrong.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -65,20 +64,6 @@ class KpuConv(KpuLayer):
     @property
     def kernel(self) -> int:
         return int(self.weights.shape[-1])
-
-    @cached_property
-    def reads_padding(self) -> bool:
-        """Whether a cell that matters depends on the pad value, which must then mean zero."""
-        if self.kernel == 1:
-            return False
-        taps = np.asarray(self.weights.any(axis=(0, 1)))
-        (_, height, width), rows, columns = self.x.shape, self.computed.rows, self.computed.columns
-        return bool(
-            (rows[0] == 0 and taps[0].any())
-            or (rows[-1] == height - 1 and taps[2].any())
-            or (columns[0] == 0 and taps[:, 0].any())
-            or (columns[-1] == width - 1 and taps[:, 2].any())
-        )
 
     def derive_shape(self) -> Shape:
         return self._pooled_shape(len(self.weights))

@@ -8,8 +8,7 @@ from kpuc.simulator.metal.layers import pointwise
 from kpuc.simulator.metal.layers.pointwise import UNLIMITED, Limits
 from kpuc.simulator.metal.plan import Plan, Tensor, passes
 from kpuc.simulator.metal.shaders import element_kernel
-
-_L2_EPSILON = 1e-10
+from kpuc.toolchain.chip import L2_FLOOR
 
 
 def pool(
@@ -90,6 +89,6 @@ def normalize(plan: Plan, source: Tensor, out: Tensor) -> None:
     squares = plan.temporary(source.region)
     factor = plan.temporary(replace(source.region, shape=(1,)), start=source.region.size_bytes)
     pointwise.binary(plan, source, source, squares, v4.BinaryOp.MUL)
-    reduce(plan, squares, factor, v4.ReduceOp.SUM, limits=(_L2_EPSILON, math.inf))
+    reduce(plan, squares, factor, v4.ReduceOp.SUM, limits=(L2_FLOOR, math.inf))
     pointwise.unary(plan, factor, factor, v4.UnaryOp.RSQRT)
     pointwise.binary(plan, source, factor, out, v4.BinaryOp.MUL)
