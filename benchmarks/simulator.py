@@ -77,7 +77,9 @@ def measure(model: CorpusModel, nncase: str | None) -> float | None:
     one, two = Simulator(data, threads=1), Simulator(data, threads=2)
     samples = model.evaluation(_SAMPLES)
     x = next(iter(samples.batches(_SAMPLES)))[0]
-    x = np.rint(x).clip(0, 255).astype(np.uint8) if model.spec.coded else x
+    if model.spec.coded:
+        scale, zero = (part.reshape(-1, 1, 1) for part in model.spec.pixel_grid())
+        x = np.rint(x / scale + zero).astype(np.uint8)
     feeds = list(model.feeds(samples))
     float_ms = best_ms(lambda: [model.session.run(None, feed) for feed in feeds]) / len(x)
     ours_ms = best_ms(lambda: one.run([x])) / len(x)
