@@ -12,6 +12,7 @@ import tempfile
 import time
 import tracemalloc
 from collections.abc import Callable
+from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 from statistics import geometric_mean
@@ -84,7 +85,11 @@ def measure(model: CorpusModel, nncase: str | None) -> float | None:
     float_ms = best_ms(lambda: [model.session.run(None, feed) for feed in feeds]) / len(x)
     ours_ms = best_ms(lambda: one.run([x])) / len(x)
     alone_ms = best_ms(lambda: one.run([x[:1]]))
-    gain = best_ms(lambda: one.run([x]), time.perf_counter) / best_ms(lambda: two.run([x]), time.perf_counter)
+    # Wall time is noisy, so the two take turns.
+    rounds = [
+        [best_ms(partial(each.run, [x]), time.perf_counter) for each in (one, two)] for _ in range(_REPEATS)
+    ]
+    gain = min(alone for alone, _ in rounds) / min(together for _, together in rounds)
     peer_ms = nncase_ms(model, nncase) if nncase and model.baselines["nncase"]["compiles"] else None
     print_row(
         [

@@ -89,7 +89,8 @@ def pooled(
             and tensor.shape[1:] == x.extents
         ):
             valid = Region(rows.valid, columns.valid)
-            fused = replace(tensor, pool=pool, computed=x.region, valid=valid, tensor="")
+            name = tensor.tensor if pool.kind == "pick" and x.region == tensor.valid else ""
+            fused = replace(tensor, pool=pool, computed=x.region, valid=valid, tensor=name)
             new |= {Plane(tensor, channel): Plane(fused, channel) for channel in channels}
             continue
         for block in copy_blocks(b, channels, x.extents, kernel=3 if any(offset) else 1):
