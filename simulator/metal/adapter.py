@@ -78,7 +78,7 @@ def _find_adapter() -> Any:
     except ImportError as error:
         raise HostError(
             "The metal backend needs the package wgpu, which is not installed.",
-            f"Install it with: pip install 'kpuc[metal]'. {USE_THE_CPU}",
+            f"Install it with: pip install wgpu (kpuc's extra 'metal'). {USE_THE_CPU}",
         ) from error
     try:
         with _without_wayland_complaint():

@@ -15,6 +15,7 @@ from kpuc.toolchain.ir.graph import upstream
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.lowering.costs import step_cost
 from kpuc.toolchain.lowering.maps import Map
+from kpuc.toolchain.program.kpu_steps import KpuConv
 from kpuc.toolchain.program.program import Inexpressible, holds_codes
 from kpuc.toolchain.target import Target
 
@@ -34,6 +35,7 @@ class Builder:
         self.origin: tuple[str, ...] = ()
         """Of the layer that is being lowered."""
         self._kept: set[Layer] = set()
+        self._kept_weights: set[int] = set()
         self._coded: set[Layer] = set()
         self._shared: dict[tuple[object, ...], Layer] = {}
         self._ranks: dict[Layer, int] = {}
@@ -58,10 +60,17 @@ class Builder:
 
     def keep(self, roots: Iterable[Layer]) -> None:
         """From now on these steps count as paid for."""
-        self._kept.update(self._new_steps(roots))
+        steps = self._new_steps(roots)
+        self._kept.update(steps)
+        self._kept_weights.update(id(step.weights) for step in steps if isinstance(step, KpuConv))
 
     def cost(self, roots: Iterable[Layer]) -> float:
-        return sum(step_cost(s, self.target, coded=s in self._coded) for s in self._new_steps(roots))
+        return sum(
+            step_cost(step, self.target, coded=step in self._coded)
+            for step in self._new_steps(roots)
+            # A layer that has taken on a curve or a pool replaces one that is paid for.
+            if not (isinstance(step, KpuConv) and id(step.weights) in self._kept_weights)
+        )
 
     def cheapest(
         self, ways: Sequence[Callable[[], Result]], roots: Callable[[Result], Iterable[Layer]]

@@ -22,7 +22,7 @@ def test_the_device_has_only_the_default_limits(gpu):
 
 def test_without_wgpu_it_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "wgpu", None)
-    with pytest.raises(HostError, match=r"pip install 'kpuc\[metal\]'"):
+    with pytest.raises(HostError, match=r"pip install wgpu .*extra 'metal'"):
         adapter.open_gpu.__wrapped__(allow_int64=True)
 
 

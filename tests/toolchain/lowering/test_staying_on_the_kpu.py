@@ -108,6 +108,15 @@ def test_stride_two_is_a_pool(net):
     assert len(steps(built, KpuLayer)) == 3
 
 
+@pytest.mark.parametrize("stride", [1, 2])
+def test_a_layer_with_many_weights_still_takes_its_pool(net, stride):
+    x = net.Relu(net.conv(stem(net, 128, 8, 8), 128, stride=stride))
+    if stride == 1:
+        x = net.MaxPool(x, kernel_shape=[2, 2], strides=[2, 2])
+    built = on_kpu(net, net.Relu(net.conv(x, 4)))
+    assert len(steps(built, KpuLayer)) == 4
+
+
 def test_a_depthwise_stride_moves_to_the_next_layer(net):
     built = on_kpu(net, net.Relu(net.conv(stem(net), 8, stride=2, group=8)))
     assert [layer.pool for layer in steps(built, KpuLayer)] == [0, 0, PoolType.PICK_LEFT_2]
