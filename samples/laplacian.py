@@ -8,6 +8,7 @@ from PIL import Image
 
 import kpuc
 from kpuc import dsl
+from samples.errors import run
 from samples.scene import landscape
 
 WIDTH, HEIGHT = 320, 240
@@ -41,4 +42,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run(main)

@@ -7,6 +7,7 @@ from PIL import ImageFilter
 
 import kpuc
 from kpuc import dsl
+from samples.errors import run
 from samples.scene import landscape
 
 SIZE = 64
@@ -40,4 +41,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run(main)

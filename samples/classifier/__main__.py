@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 import kpuc
+from samples.errors import run
 
 HERE = Path(__file__).parent
 
@@ -33,4 +34,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run(main)

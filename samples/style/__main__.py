@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image
 
 import kpuc
+from samples.errors import run
 from samples.scene import landscape
 
 
@@ -31,7 +32,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except kpuc.UserError as error:
-        raise SystemExit(str(error)) from None
+    run(main)

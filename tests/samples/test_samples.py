@@ -68,3 +68,8 @@ def test_style_transfer_on_the_gpu_equals_onnxruntime(sample, tmp_path, gpu):
     (expected,) = run_onnxruntime(ROOT / "samples/style/model.onnx", [tensor])
     styled = np.asarray(Image.open(tmp_path / "styled.png")).transpose(2, 0, 1)
     np.testing.assert_allclose(styled, expected[0, 0], atol=0.6)
+
+
+def test_a_missing_picture_gets_a_message(sample):
+    with pytest.raises(SystemExit, match=r"nowhere\.png does not exist"):
+        sample("laplacian", "nowhere.png")
