@@ -1,19 +1,18 @@
 """Any convolution as the KPU's 1×1 and 3×3 layers of stride 1."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from itertools import product
 
 import numpy as np
 
-from kpuc.toolchain.chip import KPU_LINES, tensor_lines
+from kpuc.toolchain.chip import KPU_LINES, PoolType, tensor_lines
 from kpuc.toolchain.ir.arrays import Floats, Ints, Pair
 from kpuc.toolchain.ir.windows import Window
 from kpuc.toolchain.lowering.builder import Builder, Unavailable
 from kpuc.toolchain.lowering.copies import in_one_tensor, slid
 from kpuc.toolchain.lowering.linear import Linear, dense, depthwise, scaled, summed
 from kpuc.toolchain.lowering.maps import Map
-from kpuc.toolchain.lowering.reframing import compact, pick_pool, ready_to_pick, reframed
+from kpuc.toolchain.lowering.reframing import compact, joined, pick_pool, ready_to_pick, reframed
 from kpuc.toolchain.lowering.taps import TapPlan, best_plan
 from kpuc.toolchain.program.kpu_steps import Fill
 
@@ -33,7 +32,7 @@ def convolved(b: Builder, x: Map, weights: Floats, bias: Floats, window: Window)
     if per_channel:
         x = x.with_channels(reads[:, 0])
     if window.size == (1, 1) and not window.is_padded:
-        x = x.picked(*(slice(None, None, stride) for stride in window.strides))
+        x = x.strided(window.strides)
         return (
             scaled(b, x, weights.ravel(), bias)
             if per_channel
@@ -77,13 +76,13 @@ def _dense_window(
     copies, kernels = _copies(b, x, weights, window, halve=halve)
     if len(copies) > 1 and len(copies) * tensor_lines(len(x.planes), *copies[0].extents) > MOST_COPY_LINES:
         raise Unavailable(f"the shifted copies for its {window} kernel do not fit in KPU RAM")
-    joined = replace(copies[0], planes=tuple(plane for copy in copies for plane in copy.planes))
+    all_copies = joined(b, copies)
     all_reads = np.hstack([reads + index * len(x.planes) for index in range(len(copies))])
     all_kernels = np.concatenate(kernels, axis=1)
     if not np.delete(all_kernels.reshape(-1, 9), 4, axis=1).any():
         all_kernels = all_kernels[:, :, 1:2, 1:2]
     linear = Linear(all_kernels, bias, all_reads)
-    return dense(b, joined, linear, pick_pool(joined.columns)) if halve else dense(b, joined, linear)
+    return dense(b, all_copies, linear, pick_pool(all_copies.columns) if halve else PoolType.NONE)
 
 
 def _depthwise_window(b: Builder, x: Map, weights: Floats, bias: Floats, window: Window) -> Map:
@@ -93,8 +92,7 @@ def _depthwise_window(b: Builder, x: Map, weights: Floats, bias: Floats, window:
     parts = [
         depthwise(b, copy, k[:, 0], np.zeros_like(bias)) for copy, k in zip(copies, kernels, strict=True)
     ]
-    joined = replace(parts[0], planes=tuple(plane for part in parts for plane in part.planes))
-    return summed(b, joined, np.ones((len(bias), len(parts)), np.float32), bias)
+    return summed(b, joined(b, parts), np.ones((len(bias), len(parts)), np.float32), bias)
 
 
 def _copies(

@@ -2,7 +2,7 @@
 
 from kpuc.toolchain import latency
 from kpuc.toolchain.chip import round_up
-from kpuc.toolchain.cpu.costs import step_work
+from kpuc.toolchain.cpu.costs import element_bytes, step_work
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import Constant, Input
 from kpuc.toolchain.ir.moves import Reshape
@@ -27,7 +27,7 @@ def step_cost(step: Layer, target: Target, *, coded: bool) -> float:
         case View() | Halves() | Input() | Reshape():
             return 0.0
         case Constant():
-            return _price(4 * step.size, target)
+            return _price(element_bytes(coded=False) * step.size, target)
         case KpuLayer():
             channels, height, width = step.x.shape
             return layer_cost(
@@ -42,7 +42,7 @@ def step_cost(step: Layer, target: Target, *, coded: bool) -> float:
             by_dma = target.firmware.downloads_by_dma
             time_us = latency.download_rate(target.version, firmware_uses_dma=by_dma).us(step.size)
             return time_us + _price(_WORKING_MEMORY_SHARE * step.size, target)
-    working_bytes = _WORKING_MEMORY_SHARE * step.size * (1 if coded else 4)
+    working_bytes = _WORKING_MEMORY_SHARE * step.size * element_bytes(coded=coded)
     work = step_work(step, target, coded=coded)
     return work.us + _price(work.file_bytes + working_bytes, target)
 

@@ -35,6 +35,11 @@ class Axis:
         return self.valid[-1] + 1
 
     @property
+    def span(self) -> int:
+        """From the first valid cell to the last, with those that a pending stride skips."""
+        return self.stop - self.first
+
+    @property
     def step(self) -> int:
         return self.valid.step if self.length > 1 else 1
 
@@ -42,7 +47,7 @@ class Axis:
         return fill in ("junk", self.fill) or self.length == self.extent
 
     def moved_to(self, first: int) -> Axis:
-        return Axis(self.extent, range(first, first + self.stop - self.first, self.step))
+        return Axis(self.extent, range(first, first + self.span, self.step))
 
     def resized(self, extent: int) -> Axis:
         """Cells that a map gains are junk."""
@@ -87,7 +92,7 @@ def slides(axis: Axis, goal: Axis) -> list[int]:
     """
     routes: list[tuple[int, ...]] = [(goal.first,)]
     if not axis.holds(goal.fill):
-        far = axis.extent - (axis.stop - axis.first)
+        far = axis.extent - axis.span
         near_stops, far_stops = (0,) * (axis.first > 0), (far,) * (axis.first < far)
         routes = [(*near_stops, *far_stops, goal.first), (*far_stops, *near_stops, goal.first)]
     return min((_offsets(axis.first, route) for route in routes), key=len)

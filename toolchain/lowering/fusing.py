@@ -10,7 +10,7 @@ from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.lowering.builder import Builder
 from kpuc.toolchain.lowering.linear import scaled
 from kpuc.toolchain.lowering.maps import Map, Plane
-from kpuc.toolchain.program.cells import UNUSED, Region
+from kpuc.toolchain.program.cells import UNUSED
 from kpuc.toolchain.program.kpu_steps import KpuConv, KpuStep
 from kpuc.toolchain.rewrites.formulas import MOST_OPERATIONS
 from kpuc.toolchain.rewrites.labels import merged_origins
@@ -44,7 +44,7 @@ def labelled(x: Map, layer: Layer) -> Map:
             if plane.tensor is conv:
                 channels[plane.channel] = index
         origin = merged_origins(conv.origin, layer.origin)
-        is_whole = conv.valid == Region(x.rows.valid, x.columns.valid)
+        is_whole = conv.valid == x.region
         return replace(conv, channels=channels, origin=origin, tensor=layer.tensor if is_whole else "")
 
     return _changed(x, label)

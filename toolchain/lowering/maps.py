@@ -58,6 +58,9 @@ class Map:
     def picked(self, rows: slice, columns: slice) -> Map:
         return self.framed(self.rows.picked(rows), self.columns.picked(columns))
 
+    def strided(self, strides: tuple[int, int]) -> Map:
+        return self.picked(*(slice(None, None, stride) for stride in strides))
+
     def with_channels(self, channels: Iterable[int]) -> Map:
         return replace(self, planes=tuple(self.planes[channel] for channel in channels))
 

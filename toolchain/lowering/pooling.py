@@ -30,7 +30,7 @@ class _Chain(NamedTuple):
 
 def pool(b: Builder, x: Map, kind: str, window: Window) -> Map:
     if window.size == (1, 1) and not window.is_padded:
-        return x.picked(*(slice(None, None, stride) for stride in window.strides))
+        return x.strided(window.strides)
     size = max(window.size)
     if size > 2 and size % 2 == 0 and kind != "sum" and window == Window((size, size), (size, size)):
         return pool(b, pool(b, x, kind, HALVING), kind, Window((size // 2,) * 2, (size // 2,) * 2))

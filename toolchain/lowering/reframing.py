@@ -47,14 +47,12 @@ def reframed(b: Builder, x: Map, rows: Axis, columns: Axis) -> Map:
 
 def in_best_frame(b: Builder, x: Map, work: Callable[[Map], Map]) -> Map:
     """The work done on the map as it lies or, if it was cropped from a much larger one, in a tight frame."""
-    rows, columns = (
-        Axis(max(ROWS.least, axis.stop - axis.first), axis.moved_to(0).valid)
-        if _is_loose(axis)
-        else axis.filled("junk")
-        for axis in (x.rows, narrowest(x.columns) if b.may_view else x.columns)
-    )
     if not (_is_loose(x.rows) or _is_loose(x.columns)):
         return work(x)
+    rows, columns = (
+        Axis(max(ROWS.least, axis.span), axis.moved_to(0).valid) if _is_loose(axis) else axis.filled("junk")
+        for axis in (x.rows, narrowest(x.columns) if b.may_view else x.columns)
+    )
     return b.cheapest_map(lambda: work(reframed(b, x, rows, columns)), lambda: work(x))
 
 
@@ -143,7 +141,7 @@ def zero_padded(b: Builder, x: Map, pads: Sequence[tuple[int, int]]) -> Map:
 
 
 def _is_loose(axis: Axis) -> bool:
-    return axis.extent - (axis.stop - axis.first) > _FEW_SLIDES
+    return axis.extent - axis.span > _FEW_SLIDES
 
 
 def _distance(x: Map, rows: Axis, columns: Axis) -> int:
@@ -173,7 +171,7 @@ def _can_resize(b: Builder, columns: Axis, goal: Axis) -> bool:
 
 def _with_height(b: Builder, x: Map, goal: Axis) -> Map:
     """Copy the rows into a map of the goal's height, as near their place as a layer's least height allows."""
-    count = max(ROWS.least, x.rows.stop - x.rows.first)
+    count = max(ROWS.least, x.rows.span)
     top = min(x.rows.first, x.rows.extent - count)
     to_row = min(max(top + goal.first - x.rows.first, 0), goal.extent - count)
     rows = x.rows.moved_to(x.rows.first + to_row - top)
