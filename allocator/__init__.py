@@ -1,1 +1,1 @@
-"""Step order and addresses, from sizes, lifetimes and placement constraints alone."""
+"""Where everything in a program lies, and in which order its steps run."""

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-from kpuc.quantize.data.reader import Reader
-from kpuc.quantize.data.samples import Samples
+from kpuc.data.reader import Reader
+from kpuc.data.samples import Samples
 from kpuc.toolchain.inputs import InputSpec, Layout, Preprocessing
 from kpuc.toolchain.ir.arrays import Array
 

@@ -14,10 +14,10 @@ from kpuc.emitters.json_fields import Field
 from kpuc.quantize.grid import Grid
 from kpuc.toolchain.chip import CHANNELS, COLUMNS
 from kpuc.toolchain.errors import KmodelError
+from kpuc.toolchain.firmwares import FIRMWARES
 from kpuc.toolchain.inputs import InputSpec, Layout, Preprocessing, Resize
 from kpuc.toolchain.ir.arrays import Floats, Shape
 from kpuc.toolchain.program.cells import UNUSED, Region
-from kpuc.toolchain.target import FIRMWARES
 
 SIDECAR_VERSION = 1
 _MAX_BYTES = 256 << 20

@@ -9,9 +9,9 @@ from typing import Self
 
 import numpy as np
 
+from kpuc.data.reader import Reader, Source
+from kpuc.data.values import CodeGrid, Sample, stack_samples
 from kpuc.emitters.sidecar import Sidecar
-from kpuc.quantize.data.reader import Reader, Source
-from kpuc.quantize.data.values import CodeGrid, Sample, stack_samples
 from kpuc.reports.ports import Port, input_ports, output_ports
 from kpuc.simulator.simulate import BackendName, Simulator
 from kpuc.simulator.trace import Trace, record_trace

@@ -3,7 +3,7 @@
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from kpuc.quantize.data.samples import Samples
+from kpuc.data.samples import Samples
 from kpuc.toolchain.ir.arrays import Array
 from kpuc.toolchain.ir.graph import Graph, values
 from kpuc.toolchain.ir.layer import Layer

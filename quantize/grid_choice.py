@@ -6,7 +6,7 @@ import numpy as np
 
 from kpuc.quantize.grid import Grid
 from kpuc.quantize.observe import Observation
-from kpuc.quantize.planning import Plan
+from kpuc.quantize.planning import SlotRanges
 from kpuc.quantize.sharing import Sharing
 from kpuc.toolchain.ir.arrays import Array, Floats, Ints
 from kpuc.toolchain.ir.layer import Layer
@@ -15,7 +15,7 @@ _CODES = np.arange(256)
 _LEAST_LEVELS = 32
 
 
-def solve_grids(sharing: Sharing, plan: Plan, fixed: Mapping[Layer, Grid]) -> Grid:
+def solve_grids(sharing: Sharing, plan: SlotRanges, fixed: Mapping[Layer, Grid]) -> Grid:
     """The grid of every slot. Those of the `fixed` steps stay as given."""
     used = plan.importance > 0
     low, high = _tied_ranges(sharing, plan, used)
@@ -72,7 +72,7 @@ def find_input_grid(seen: Observation) -> Grid | None:
     )
 
 
-def _tied_ranges(sharing: Sharing, plan: Plan, used: Array) -> tuple[Floats, Floats]:
+def _tied_ranges(sharing: Sharing, plan: SlotRanges, used: Array) -> tuple[Floats, Floats]:
     low, high = np.full(sharing.count, np.inf), np.full(sharing.count, -np.inf)
     np.minimum.at(low, sharing.grid_sets[used], plan.low[used])
     np.maximum.at(high, sharing.grid_sets[used], plan.high[used])

@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 
+from kpuc.data.samples import Samples
 from kpuc.quantize.convolution import run_convolution
 from kpuc.quantize.copies import run_copy
-from kpuc.quantize.data.samples import Samples
 from kpuc.quantize.sharing import Sharing
 from kpuc.quantize.streams import peak_bytes, run_steps
 from kpuc.toolchain.chip import ceil_div

@@ -45,7 +45,7 @@ class _Reader:
     on_grid: bool
 
 
-class Plan:
+class SlotRanges:
     """Arrays are indexed by slot. A slot that nothing reads has no importance."""
 
     def __init__(

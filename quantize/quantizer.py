@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from kpuc.quantize.data.samples import Samples
+from kpuc.data.samples import Samples
 from kpuc.quantize.fitting import Fitter
 from kpuc.quantize.grid import Grid
 from kpuc.quantize.grid_choice import find_input_grid, solve_grids
 from kpuc.quantize.observe import Observer
-from kpuc.quantize.planning import Plan
+from kpuc.quantize.planning import SlotRanges
 from kpuc.quantize.program import QuantizedProgram
 from kpuc.quantize.sharing import Sharing
 from kpuc.quantize.streams import peak_bytes, run_steps
@@ -65,7 +65,7 @@ def quantize(
         samples = _spread_first(samples, fitting)
         observer = Observer(program, sharing, samples, fitting)
         observer.run(lambda count: advance(count * len(program.layers)))
-        plan = Plan(program, sharing, observer.observations, techniques, generated=generated)
+        plan = SlotRanges(program, sharing, observer.observations, techniques, generated=generated)
         slots = solve_grids(sharing, plan, _fixed_grids(program, observer, input_grids))
         fitter = Fitter(program, sharing, observer, slots, plan.importance, techniques)
         run_steps(program, samples.batch(range(fitting)), fit)

@@ -5,8 +5,8 @@ import math
 import numpy as np
 from numpy.random import Generator
 
+from kpuc.data.samples import Samples
 from kpuc.quantize.batch_norms import fit_inputs
-from kpuc.quantize.data.samples import Samples
 from kpuc.toolchain.inputs import InputSpec
 from kpuc.toolchain.ir.arrays import Array, Floats
 from kpuc.toolchain.ir.graph import Graph

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kpuc.emitters.emit.memory import MemoryMap
-from kpuc.emitters.emit.storage import Job
+from kpuc.allocator.memory_map import MemoryMap
+from kpuc.allocator.storage import Job
 from kpuc.emitters.kmodel import kpu
 from kpuc.emitters.kmodel.descriptor import derive_descriptor
 from kpuc.quantize.program import QuantizedProgram

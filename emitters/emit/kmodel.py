@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-from kpuc.emitters.emit.memory import MemoryMap
-from kpuc.emitters.emit.storage import Job
+from kpuc.allocator.memory_map import MemoryMap
+from kpuc.allocator.storage import Job
 from kpuc.emitters.emit.v3_layers import V3Writer
 from kpuc.emitters.emit.v4_layers import V4Writer
 from kpuc.emitters.kmodel.file import write_kmodel

@@ -6,12 +6,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from kpuc.allocator.storage import Job
 from kpuc.emitters.emit.common import Writer
-from kpuc.emitters.emit.storage import Job
 from kpuc.emitters.kmodel import v3
 from kpuc.emitters.kmodel.model import EIGHT_BIT_WEIGHTS, KmodelV3
 from kpuc.toolchain.chip import KPU_LINES
-from kpuc.toolchain.cpu.steps import (
+from kpuc.toolchain.ir.arrays import FLOAT_BYTES, Shape
+from kpuc.toolchain.ir.layer import Layer
+from kpuc.toolchain.ir.layers import Binary, Curve, Pool, Reduce, Softmax
+from kpuc.toolchain.ir.moves import Nearest, Slice, Transpose
+from kpuc.toolchain.ir.windows import Window
+from kpuc.toolchain.program.cpu_steps import (
     Border,
     CodedMaxPool,
     Corners,
@@ -22,11 +27,6 @@ from kpuc.toolchain.cpu.steps import (
     fill_length,
     first_element,
 )
-from kpuc.toolchain.ir.arrays import FLOAT_BYTES, Shape
-from kpuc.toolchain.ir.layer import Layer
-from kpuc.toolchain.ir.layers import Binary, Curve, Pool, Reduce, Softmax
-from kpuc.toolchain.ir.moves import Nearest, Slice, Transpose
-from kpuc.toolchain.ir.windows import Window
 from kpuc.toolchain.program.crossings import Dequantize, Lookup, Quantize
 from kpuc.toolchain.program.kpu_steps import KpuLayer, Upload
 

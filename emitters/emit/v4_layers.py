@@ -7,20 +7,20 @@ from typing import Any
 
 import numpy as np
 
+from kpuc.allocator.storage import WORD_BYTES, Job
 from kpuc.emitters.emit.common import Writer
-from kpuc.emitters.emit.storage import WORD_BYTES, Job
 from kpuc.emitters.kmodel import nnil, v4
 from kpuc.emitters.kmodel.model import KmodelV4
 from kpuc.emitters.kmodel.ranges import NO_RANGE, DataType, Memory, Range
 from kpuc.toolchain.chip import LINE_BYTES, tensor_lines
 from kpuc.toolchain.cpu.forms import around, rank_4
-from kpuc.toolchain.cpu.steps import Border, Clamp, Dense, Runs, Trim, first_element, is_alias
 from kpuc.toolchain.ir.arrays import Floats
 from kpuc.toolchain.ir.expression import Expr, X
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import Bilinear, Binary, Constant, Conv, Curve, MatMul, Pool, Reduce, Softmax
 from kpuc.toolchain.ir.moves import Concat, Move, Nearest, Pad, Slice, Transpose
 from kpuc.toolchain.ir.windows import Window
+from kpuc.toolchain.program.cpu_steps import Border, Clamp, Dense, Runs, Trim, first_element, is_alias
 from kpuc.toolchain.program.crossings import Conversion, Lookup, Quantize
 from kpuc.toolchain.program.kpu_steps import KpuLayer, Upload
 

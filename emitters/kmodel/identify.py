@@ -1,7 +1,7 @@
 """Telling from its first bytes what a file is, and why kpuc cannot read it."""
 
 from kpuc.toolchain.errors import KmodelError
-from kpuc.toolchain.target import Version
+from kpuc.toolchain.firmwares import Version
 
 V4_IDENTIFIER = b"LDMK"
 _V3_STARTS = (b"\3\0\0\0\1\0\0\0", b"\3\0\0\0\0\0\0\0")

@@ -8,8 +8,8 @@ import numpy as np
 from kpuc.accuracy.error import ErrorMeter
 from kpuc.accuracy.layers import LayerComparison
 from kpuc.accuracy.results import Accuracy, OutputAccuracy
-from kpuc.quantize.data.labels import UNLABELLED, Labels, true_classes
-from kpuc.quantize.data.values import Sample
+from kpuc.data.labels import UNLABELLED, Labels, true_classes
+from kpuc.data.values import Sample
 from kpuc.runner import MOST_TRACED_SAMPLES, Runner
 from kpuc.toolchain.errors import DataError
 from kpuc.toolchain.ir.arrays import Array

@@ -13,16 +13,16 @@ from kpuc.api.graphs import Bindings, InputShapes, ModelSource, read_graph
 from kpuc.api.model import Model
 from kpuc.api.options import Size, one_of, read_firmware, read_ram
 from kpuc.api.summary import BuildRecord
+from kpuc.data.normalisation import Numbers, read_preprocessing
+from kpuc.data.reader import Reader, Source
+from kpuc.data.samples import Samples
 from kpuc.driver.compile import Build, compile_graph
 from kpuc.driver.options import BuildOptions
 from kpuc.driver.progress import Progress, ignore
-from kpuc.quantize.data.normalisation import Numbers, read_preprocessing
-from kpuc.quantize.data.reader import Reader, Source
-from kpuc.quantize.data.samples import Samples
 from kpuc.runner import Runner
+from kpuc.toolchain.firmwares import Version
 from kpuc.toolchain.inputs import InputSpec, Resize
 from kpuc.toolchain.ir.graph import Graph
-from kpuc.toolchain.target import Version
 
 _VERSIONS: dict[str, Version | None] = {"auto": None, "v3": 3, "v4": 4}
 # More pictures than this improve nothing, and would fill the temporary folder.

@@ -8,10 +8,10 @@ from kpuc.accuracy.measure import measure
 from kpuc.accuracy.results import Accuracy
 from kpuc.api.graphs import Bindings, InputShapes, ModelSource, read_graph
 from kpuc.api.options import Warn
+from kpuc.data.labels import Labels
+from kpuc.data.reader import Reader, Source
+from kpuc.data.values import Sample
 from kpuc.driver.progress import Progress
-from kpuc.quantize.data.labels import Labels
-from kpuc.quantize.data.reader import Reader, Source
-from kpuc.quantize.data.values import Sample
 from kpuc.quantize.synthetic import synthetic_samples
 from kpuc.reports.ports import Port
 from kpuc.runner import Runner

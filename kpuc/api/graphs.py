@@ -8,8 +8,8 @@ import numpy as np
 import onnx
 
 from kpuc.api.options import PathLike
+from kpuc.data.arrays import open_arrays
 from kpuc.dsl.program import Outputs, Program
-from kpuc.quantize.data.arrays import open_arrays
 from kpuc.toolchain.errors import DataError, OptionError
 from kpuc.toolchain.importer.load import import_model
 from kpuc.toolchain.ir.arrays import Array, Shape

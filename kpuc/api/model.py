@@ -20,7 +20,7 @@ from kpuc.reports.inspection import Inspection, inspect_kmodel
 from kpuc.reports.memory_map import MemoryMap
 from kpuc.reports.ports import Port
 from kpuc.toolchain.errors import KmodelError, OptionError
-from kpuc.toolchain.target import SDK, Firmware, Version
+from kpuc.toolchain.firmwares import SDK, Firmware, Version
 from kpuc.validation.structure import sidecar_problem
 from kpuc.validation.validate import validate_kmodel
 
@@ -30,9 +30,9 @@ if TYPE_CHECKING:
     from kpuc.api.checking import Validation
     from kpuc.api.graphs import Bindings, InputShapes, ModelSource
     from kpuc.api.summary import BuildRecord
-    from kpuc.quantize.data.labels import Labels
-    from kpuc.quantize.data.normalisation import Numbers
-    from kpuc.quantize.data.reader import Source
+    from kpuc.data.labels import Labels
+    from kpuc.data.normalisation import Numbers
+    from kpuc.data.reader import Source
     from kpuc.runner import Runner
     from kpuc.simulator.simulate import BackendName
     from kpuc.simulator.trace import Trace
@@ -121,7 +121,7 @@ class Model:
         half: bool = False,
     ) -> Trace:
         """Every layer's result for the first 16 samples. `until` is an index, a tensor or a node."""
-        from kpuc.quantize.data.reader import Reader
+        from kpuc.data.reader import Reader
 
         runner = self.runner(backend, 1, half)
         device_ms = [time.us / 1000 for time in self._inspection.estimate.layers]
@@ -163,7 +163,7 @@ class Model:
             return Validation(**vars(result))
 
         from kpuc.api.comparing import Comparison
-        from kpuc.quantize.data.normalisation import read_preprocessing
+        from kpuc.data.normalisation import read_preprocessing
 
         accuracy, problems = Comparison(
             against=against,

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from typing import TypeVar
 
 from kpuc.toolchain.errors import OptionError
-from kpuc.toolchain.target import FIRMWARES, Firmware
+from kpuc.toolchain.firmwares import FIRMWARES, Firmware
 
 PathLike = str | os.PathLike[str]
 Size = int | str

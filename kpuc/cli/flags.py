@@ -6,7 +6,7 @@ from typing import Any
 
 from click import BadParameter, Choice, Context, IntRange, Parameter, argument, option, types
 
-from kpuc.toolchain.target import FIRMWARES
+from kpuc.toolchain.firmwares import FIRMWARES
 
 # Whether a file can be read is for its reader to say, with a remedy and exit status 1.
 PATH = types.Path(path_type=Path, readable=False)

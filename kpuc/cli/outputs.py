@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kpuc.quantize.data.pictures import PICTURE_SUFFIXES, encode_picture
+from kpuc.data.pictures import PICTURE_SUFFIXES, encode_picture
 from kpuc.toolchain.errors import OptionError
 from kpuc.toolchain.ir.arrays import Array, Shape, shape_text
 

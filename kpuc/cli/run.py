@@ -45,8 +45,8 @@ def run(
     Each INPUT is a picture, a folder, or a .npy, .npz or .bin file.
     """
     from kpuc.cli import outputs
+    from kpuc.data.class_names import read_class_names
     from kpuc.files import write_files
-    from kpuc.quantize.data.class_names import read_class_names
 
     with reporting() as terminal:
         loaded = kpuc.load(model)

@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from kpuc.allocator.memory_map import MemoryMap, plan_memory
 from kpuc.driver.options import BuildOptions
-from kpuc.emitters.emit.memory import MemoryMap, plan_memory
 from kpuc.toolchain.chip import KPU_RAM_BYTES
 from kpuc.toolchain.errors import FitError
 from kpuc.toolchain.ir.arrays import shape_text

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from kpuc.allocator.memory_map import MemoryMap
+from kpuc.data.samples import Samples
 from kpuc.driver.candidates import Candidate, best_candidate, require_room_for_weights
 from kpuc.driver.options import BuildOptions
 from kpuc.driver.progress import Progress, ignore
 from kpuc.emitters.emit.kmodel import emit
-from kpuc.emitters.emit.memory import MemoryMap
 from kpuc.emitters.sidecar import InputNote, LayerNote, OutputNote, Sidecar, sha256
 from kpuc.quantize.calibrate import calibrate
-from kpuc.quantize.data.samples import Samples
 from kpuc.quantize.grid import Grid
 from kpuc.quantize.program import QuantizedProgram
 from kpuc.quantize.quantizer import quantize
@@ -21,9 +21,9 @@ from kpuc.toolchain.inputs import InputSpec
 from kpuc.toolchain.ir.graph import Graph
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import KnownRange
-from kpuc.toolchain.lowering.pixel_grids import with_even_planes
 from kpuc.toolchain.lowering.precedent import unprecedented
 from kpuc.toolchain.program.program import Program
+from kpuc.toolchain.rewrites.pixel_grids import with_even_planes
 from kpuc.toolchain.rewrites.ranges import split_by_range
 from kpuc.toolchain.rewrites.simplify import simplify
 from kpuc.validation.validate import validate_kmodel
@@ -32,7 +32,7 @@ SampleLoader = Callable[[tuple[InputSpec, ...]], Samples]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plan:
+class PlannedBuild:
     """A build up to its addresses, which is all that speed and memory depend on."""
 
     specs: tuple[InputSpec, ...]
@@ -62,7 +62,7 @@ def plan_build(
     options: BuildOptions,
     load_samples: SampleLoader | None = None,
     progress: Progress | None = None,
-) -> Plan:
+) -> PlannedBuild:
     report = progress or ignore
     specs = describe_inputs(graph, options.preprocessing, quantized=options.quantized)
     report("Simplifying", 0, 1)
@@ -72,7 +72,7 @@ def plan_build(
     coded = [spec.coded for spec in specs]
     if not options.quantized:
         candidate = best_candidate(graph, {}, options, coded)
-        return Plan(specs=specs, samples=None, generated=False, candidate=candidate, warnings=())
+        return PlannedBuild(specs=specs, samples=None, generated=False, candidate=candidate, warnings=())
     samples = load_samples(specs) if load_samples else synthetic_samples(specs, imported)
     graph = with_even_planes(graph, {x: specs[i].pixel_grid() for i, x in _pixel_inputs(graph, samples)})
     report("Lowering", 0, 1)
@@ -80,7 +80,7 @@ def plan_build(
     if options.split_ranges:
         graph = split_by_range(graph, statistics)
     has_ranges = any(isinstance(layer, KnownRange) for layer in graph.layers)
-    return Plan(
+    return PlannedBuild(
         specs=specs,
         samples=samples,
         generated=load_samples is None,

@@ -5,8 +5,9 @@ from typing import Literal
 
 from kpuc.quantize.techniques import ALL_TECHNIQUES, Techniques
 from kpuc.toolchain.errors import OptionError
+from kpuc.toolchain.firmwares import SDK, Firmware, Version
 from kpuc.toolchain.inputs import Preprocessing
-from kpuc.toolchain.target import SDK, Firmware, Target, Version
+from kpuc.toolchain.target import Target
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,7 @@ from kpuc.packaging.flashed import FlashedModel
 from kpuc.packaging.known_answer import PATTERN_LAYOUT
 from kpuc.packaging.source_text import fill, number_lines
 from kpuc.reports.ports import Port
-from kpuc.toolchain.target import CANMV, Firmware
+from kpuc.toolchain.firmwares import CANMV, Firmware
 from kpuc.validation.firmwares import declared_shape
 
 _CAMERA_WIDTH, _CAMERA_HEIGHT = 320, 240

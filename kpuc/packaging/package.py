@@ -20,7 +20,7 @@ from kpuc.reports.inspection import Inspection, inspect_kmodel
 from kpuc.reports.text import printable
 from kpuc.simulator.simulate import Simulator
 from kpuc.toolchain.errors import KmodelError, OptionError
-from kpuc.toolchain.target import SDK, Firmware
+from kpuc.toolchain.firmwares import SDK, Firmware
 from kpuc.validation.validate import Budget
 
 

@@ -9,8 +9,8 @@ from kpuc.emitters.kmodel.model import Kmodel, KpuConv, Layer
 from kpuc.emitters.kmodel.ranges import Memory
 from kpuc.emitters.kmodel.regions import Access, Region, access, input_regions
 from kpuc.toolchain import latency
+from kpuc.toolchain.firmwares import SDK, Firmware
 from kpuc.toolchain.latency import Rate
-from kpuc.toolchain.target import SDK, Firmware
 
 Unit = Literal["kpu", "transfer", "cpu"]
 UNITS: tuple[Unit, ...] = ("kpu", "transfer", "cpu")

@@ -14,7 +14,7 @@ from kpuc.reports.ports import Port, input_ports, output_ports
 from kpuc.reports.text import printable, sentence
 from kpuc.reports.wording import layer_kind, usual_reason
 from kpuc.toolchain.errors import UserError
-from kpuc.toolchain.target import SDK, Firmware
+from kpuc.toolchain.firmwares import SDK, Firmware
 from kpuc.validation.problems import abridged
 from kpuc.validation.steps import Step, steps_of
 from kpuc.validation.validate import Budget, Validation, validate_model

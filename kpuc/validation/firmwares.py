@@ -7,7 +7,7 @@ from kpuc.emitters.kmodel import v3
 from kpuc.emitters.kmodel.model import Kmodel, KmodelV4
 from kpuc.emitters.kmodel.regions import Region, output_regions
 from kpuc.toolchain.chip import DMA_BYTES, DMA_COLUMNS, LINE_BYTES, MAIN_RAM_BYTES
-from kpuc.toolchain.target import MAIXPY, MAIXPY_MINIMUM, Firmware
+from kpuc.toolchain.firmwares import MAIXPY, MAIXPY_MINIMUM, Firmware
 from kpuc.validation.problems import Problem
 from kpuc.validation.steps import Step
 from kpuc.validation.unwritten import has_short_download

@@ -7,7 +7,7 @@ from kpuc.emitters.kmodel.file import read_kmodel
 from kpuc.emitters.kmodel.model import Kmodel
 from kpuc.emitters.sidecar import Sidecar
 from kpuc.toolchain.errors import KmodelError, UserError
-from kpuc.toolchain.target import FIRMWARES, SDK, Firmware
+from kpuc.toolchain.firmwares import FIRMWARES, SDK, Firmware
 from kpuc.validation.addresses import address_problems, port_problems
 from kpuc.validation.descriptors import descriptor_problems
 from kpuc.validation.firmwares import Verdict, verdict

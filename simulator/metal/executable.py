@@ -13,7 +13,7 @@ from kpuc.simulator.metal.adapter import (
     USE_THE_CPU,
     Gpu,
 )
-from kpuc.simulator.metal.plan import Area, Place, Plan
+from kpuc.simulator.metal.plan import Area, GpuWork, Place
 from kpuc.simulator.metal.shaders import bindings, pack_parameters, pipeline
 from kpuc.toolchain.chip import ceil_div
 from kpuc.toolchain.errors import HostError
@@ -22,7 +22,7 @@ Rows = NDArray[np.uint8]
 """The bytes of an area, one row for each sample."""
 
 
-def most_samples(plan: Plan) -> int:
+def most_samples(plan: GpuWork) -> int:
     """How many samples fit in one binding, without making more results than would."""
     shared_bytes = plan.memories[Memory.CONSTANTS].padded_bytes
     working_bytes = sum(area.stride for area in plan.working_areas)
@@ -38,7 +38,7 @@ def most_samples(plan: Plan) -> int:
 
 
 class Executable:
-    def __init__(self, gpu: Gpu, plan: Plan, capacity: int) -> None:
+    def __init__(self, gpu: Gpu, plan: GpuWork, capacity: int) -> None:
         from wgpu import BufferUsage
 
         self.capacity = capacity

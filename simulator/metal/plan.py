@@ -97,7 +97,7 @@ class Stage:
     results: Area = field(default_factory=Area)
 
 
-class Plan:
+class GpuWork:
     def __init__(self, constants: bytes, spans: dict[Memory, range], *, fused: bool) -> None:
         """`spans` are the bytes of the two memories that the run touches. Only those are allocated."""
         self.fused = fused

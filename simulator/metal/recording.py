@@ -13,7 +13,7 @@ from kpuc.simulator.metal.layers import kpu, moves
 from kpuc.simulator.metal.layers.products import Arithmetic
 from kpuc.simulator.metal.layers.v3 import record_v3
 from kpuc.simulator.metal.layers.v4 import record_v4
-from kpuc.simulator.metal.plan import Place, Plan, Tensor
+from kpuc.simulator.metal.plan import GpuWork, Place, Tensor
 from kpuc.toolchain.errors import OptionError
 
 _BYTE, _WORD = np.dtype(np.uint8), np.dtype(np.uint32)
@@ -23,7 +23,7 @@ class Recording:
     """`inputs` lie in `plan.inputs`; `probes` and `overflow_flags` in the results of the plan's stages."""
 
     def __init__(self, job: Job, *, half: bool) -> None:
-        self.plan = Plan(job.model.constants, job.spans, fused=job.variant == "device")
+        self.plan = GpuWork(job.model.constants, job.spans, fused=job.variant == "device")
         self.overflow_flags: dict[int, Place] = {}
         """For each KPU layer, a word that is set if its values overflow."""
         self._seed = job.noise_seed

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kpuc.allocator import packing
-from kpuc.allocator.allocate import allocate
-from kpuc.allocator.checker import plan_faults
-from kpuc.allocator.problem import Memory, Problem, Span, Step, Tensor, Tie, Usage
+from kpuc.allocator.solver import packing
+from kpuc.allocator.solver.allocate import allocate
+from kpuc.allocator.solver.checker import plan_faults
+from kpuc.allocator.solver.problem import Memory, Problem, Span, Step, Tensor, Tie, Usage
 
 
 def problem_of(sizes, operands, *, outputs=None, ties=(), granule=1, alignment=1, **flags):

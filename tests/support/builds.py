@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from kpuc.data.samples import Samples
 from kpuc.driver.compile import compile_graph
 from kpuc.driver.options import BuildOptions
-from kpuc.quantize.data.samples import Samples
 from kpuc.simulator.simulate import Simulator
 from kpuc.toolchain.importer.load import import_model
 from kpuc.toolchain.ir.graph import evaluate

@@ -2,14 +2,14 @@
 
 import numpy as np
 
+from kpuc.allocator.memory_map import plan_memory
 from kpuc.emitters.emit.kmodel import emit
-from kpuc.emitters.emit.memory import plan_memory
 from kpuc.quantize.grid import Grid
 from kpuc.quantize.program import QuantizedProgram
 from kpuc.simulator.simulate import Simulator
-from kpuc.toolchain.cpu.steps import Dense
 from kpuc.toolchain.ir.layers import Input
 from kpuc.toolchain.ir.moves import Reshape, slice_axis
+from kpuc.toolchain.program.cpu_steps import Dense
 from kpuc.toolchain.program.program import Program
 from kpuc.validation.validate import validate_kmodel
 

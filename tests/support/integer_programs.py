@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kpuc.quantize.data.samples import Samples
+from kpuc.data.samples import Samples
 from kpuc.quantize.grid import Grid
 from kpuc.quantize.quantizer import quantize
 from kpuc.toolchain.chip import PoolType

@@ -5,20 +5,7 @@ from dataclasses import dataclass, replace
 
 from kpuc.toolchain import latency
 from kpuc.toolchain.chip import ceil_div, round_up
-from kpuc.toolchain.cpu.steps import (
-    Border,
-    Clamp,
-    CodedMaxPool,
-    Corners,
-    Dense,
-    L2Normalize,
-    Runs,
-    Trim,
-    clamped_chain,
-    fill_length,
-    is_alias,
-    joins_blocks,
-)
+from kpuc.toolchain.firmwares import Version
 from kpuc.toolchain.ir.arrays import FLOAT_BYTES
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import (
@@ -34,8 +21,22 @@ from kpuc.toolchain.ir.layers import (
     Softmax,
 )
 from kpuc.toolchain.ir.moves import Concat, Move, Nearest, Pad, Slice, Transpose
+from kpuc.toolchain.program.cpu_steps import (
+    Border,
+    Clamp,
+    CodedMaxPool,
+    Corners,
+    Dense,
+    L2Normalize,
+    Runs,
+    Trim,
+    clamped_chain,
+    fill_length,
+    is_alias,
+    joins_blocks,
+)
 from kpuc.toolchain.program.crossings import Dequantize, Download, Lookup, Quantize
-from kpuc.toolchain.target import Target, Version
+from kpuc.toolchain.target import Target
 
 _TABLE_BYTES = 256
 BINARY_BODY_BYTES = 112

@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from kpuc.toolchain.cpu.forms import V4_RANK, Cpu, around, rank_4, viewed
-from kpuc.toolchain.cpu.steps import CORNER_STRIDE, Border, Corners, Dense, Runs, Trim, is_alias, joins_blocks
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import Constant
 from kpuc.toolchain.ir.moves import (
@@ -18,6 +17,16 @@ from kpuc.toolchain.ir.moves import (
     Transpose,
     nearest_sources,
     slice_axis,
+)
+from kpuc.toolchain.program.cpu_steps import (
+    CORNER_STRIDE,
+    Border,
+    Corners,
+    Dense,
+    Runs,
+    Trim,
+    is_alias,
+    joins_blocks,
 )
 
 # These bound what one move may add to the file, and the time spent on finding its runs.

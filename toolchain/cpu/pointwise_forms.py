@@ -8,7 +8,6 @@ import numpy as np
 from kpuc.toolchain.chip import NNIL_STACK_DEPTH
 from kpuc.toolchain.cpu.forms import V4_RANK, Cpu, around, merged, rank_4, viewed
 from kpuc.toolchain.cpu.move_forms import in_memory
-from kpuc.toolchain.cpu.steps import Clamp, Dense
 from kpuc.toolchain.ir.arrays import Floats, Shape
 from kpuc.toolchain.ir.expression import SIGMOID, Expr, X, apply
 from kpuc.toolchain.ir.layer import Layer
@@ -24,6 +23,7 @@ from kpuc.toolchain.ir.layers import (
 )
 from kpuc.toolchain.ir.moves import Gather
 from kpuc.toolchain.ir.windows import Window
+from kpuc.toolchain.program.cpu_steps import Clamp, Dense
 
 # The interpreter repeats a part of a formula wherever it is used, which separate nodes do not.
 _LONGEST_FORMULA = 2048

@@ -13,7 +13,6 @@ from kpuc.toolchain.cpu import sum_forms as sums
 from kpuc.toolchain.cpu import transpose_forms as transposes
 from kpuc.toolchain.cpu.costs import step_work
 from kpuc.toolchain.cpu.forms import Cpu, viewed
-from kpuc.toolchain.cpu.steps import L2Normalize
 from kpuc.toolchain.ir.graph import upstream
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import (
@@ -30,6 +29,7 @@ from kpuc.toolchain.ir.layers import (
     Softmax,
 )
 from kpuc.toolchain.ir.moves import Concat, Gather, Nearest, Pad, Reshape, Slice, Transpose
+from kpuc.toolchain.program.cpu_steps import L2Normalize
 from kpuc.toolchain.program.program import Inexpressible
 from kpuc.toolchain.target import Target
 

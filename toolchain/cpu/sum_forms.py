@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from kpuc.toolchain.cpu.forms import V4_RANK, Cpu, around, merged, rank_4, viewed
-from kpuc.toolchain.cpu.steps import CodedMaxPool, Dense, Logits, is_alias
 from kpuc.toolchain.ir.arrays import Floats
 from kpuc.toolchain.ir.expression import X, apply
 from kpuc.toolchain.ir.layer import Layer
@@ -23,6 +22,7 @@ from kpuc.toolchain.ir.layers import (
 )
 from kpuc.toolchain.ir.moves import Reshape, Transpose, slice_axis
 from kpuc.toolchain.ir.windows import Window
+from kpuc.toolchain.program.cpu_steps import CodedMaxPool, Dense, Logits, is_alias
 from kpuc.toolchain.program.crossings import Dequantize
 
 # In v3 each row of a product or a softmax is a layer, and few may follow one another.

@@ -12,10 +12,10 @@ from kpuc.toolchain.ir.layer import Layer, require_shape
 from kpuc.toolchain.ir.layers import Binary, BinaryOp, Constant, Curve, MatMul
 from kpuc.toolchain.ir.moves import Concat, Gather, Transpose, reshape
 
-Operand = Layer | Array | float
+NodeValue = Layer | Array | float
 
 
-def as_layer(x: Operand) -> Layer:
+def as_layer(x: NodeValue) -> Layer:
     return x if isinstance(x, Layer) else Constant(value=np.asarray(x, np.float32))
 
 
@@ -65,7 +65,7 @@ def curve(x: Layer, function: Expr) -> Layer:
     return x if function == X else Curve(x=x, function=function)
 
 
-def binary(op: BinaryOp, a: Operand, b: Operand) -> Layer:
+def binary(op: BinaryOp, a: NodeValue, b: NodeValue) -> Layer:
     first, second = as_layer(a), as_layer(b)
     rank = max(len(first.shape), len(second.shape))
     y = Binary(op=op, a=with_rank(first, rank), b=with_rank(second, rank))
@@ -75,19 +75,19 @@ def binary(op: BinaryOp, a: Operand, b: Operand) -> Layer:
     return y
 
 
-def add(a: Operand, b: Operand) -> Layer:
+def add(a: NodeValue, b: NodeValue) -> Layer:
     return binary("add", a, b)
 
 
-def subtract(a: Operand, b: Operand) -> Layer:
+def subtract(a: NodeValue, b: NodeValue) -> Layer:
     return binary("sub", a, b)
 
 
-def multiply(a: Operand, b: Operand) -> Layer:
+def multiply(a: NodeValue, b: NodeValue) -> Layer:
     return binary("mul", a, b)
 
 
-def divide(a: Operand, b: Operand) -> Layer:
+def divide(a: NodeValue, b: NodeValue) -> Layer:
     return binary("div", a, b)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 
 from kpuc.toolchain.importer import folding
-from kpuc.toolchain.importer.node import OTHER_OPERATORS, OnnxNode, Value
+from kpuc.toolchain.importer.node import OTHER_OPERATORS, NodeValue, OnnxNode
 from kpuc.toolchain.importer.problems import GIVE_FLOAT_MODEL, Refusal, Unsupported
 from kpuc.toolchain.importer.registry import Operator, operator_table
 from kpuc.toolchain.importer.structure import ONNX_DOMAINS, subgraphs
@@ -75,7 +75,7 @@ def unsupported(proto: onnx.NodeProto) -> Unsupported:
     return Unsupported("this operator is not supported", OTHER_OPERATORS)
 
 
-def translate_node(node: OnnxNode) -> list[Value]:
+def translate_node(node: OnnxNode) -> list[NodeValue]:
     """The node's outputs. Constants give constants."""
     try:
         with np.errstate(all="ignore"):
@@ -90,7 +90,7 @@ def translate_node(node: OnnxNode) -> list[Value]:
         raise Refusal(f"its inputs and attributes do not fit together ({error})") from error
 
 
-def _fold(node: OnnxNode) -> list[Value]:
+def _fold(node: OnnxNode) -> list[NodeValue]:
     name, operator = operator_name(node.proto), find_operator(node.proto)
     if name in folding.EXACT and not node.proto.attribute:
         return [folding.fold_exactly(node)]
@@ -103,7 +103,7 @@ def _fold(node: OnnxNode) -> list[Value]:
     return list(folding.fold_by_reference(node))
 
 
-def _run_entry(node: OnnxNode) -> list[Value]:
+def _run_entry(node: OnnxNode) -> list[NodeValue]:
     if (operator := find_operator(node.proto)) is None:
         raise unsupported(node.proto)
     if not operator.any_type and not is_float(node.dtype(0)):

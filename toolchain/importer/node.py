@@ -13,7 +13,7 @@ from kpuc.toolchain.ir.arrays import Array, Floats, Shape
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import Constant
 
-Value = Layer | Array
+NodeValue = Layer | Array
 """A tensor computed at run time, always held as float32, or a constant in its own type."""
 T = TypeVar("T")
 
@@ -25,7 +25,7 @@ class OnnxNode:
         self,
         proto: onnx.NodeProto,
         opset: int,
-        values: Sequence[Value | None],
+        values: Sequence[NodeValue | None],
         dtypes: Sequence[Dtype | None],
         readers: Sequence[str],
     ) -> None:
@@ -53,7 +53,7 @@ class OnnxNode:
     def has_input(self, index: int) -> bool:
         return index < len(self.values) and self.values[index] is not None
 
-    def value(self, index: int) -> Value:
+    def value(self, index: int) -> NodeValue:
         if index >= len(self.values) or (value := self.values[index]) is None:
             raise Refusal(f"its input {index} is missing")
         self._unread_inputs.pop(index, None)

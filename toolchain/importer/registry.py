@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from kpuc.toolchain.importer import operators
-from kpuc.toolchain.importer.node import OnnxNode, Value
+from kpuc.toolchain.importer.node import NodeValue, OnnxNode
 
-Entry = Callable[[OnnxNode], Value | Sequence[Value]]
+Entry = Callable[[OnnxNode], NodeValue | Sequence[NodeValue]]
 E = TypeVar("E", bound=Entry)
 
 

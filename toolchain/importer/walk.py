@@ -10,7 +10,7 @@ import onnx
 from onnx import helper
 
 from kpuc.toolchain.importer import dispatch, limits
-from kpuc.toolchain.importer.node import OnnxNode, Value, node_name
+from kpuc.toolchain.importer.node import NodeValue, OnnxNode, node_name
 from kpuc.toolchain.importer.problems import NotConstant, Problem, Refusal, Unsupported
 from kpuc.toolchain.importer.structure import needed_nodes, tensors_read
 from kpuc.toolchain.importer.tensors import FLOAT, Dtype, is_float, to_array
@@ -25,7 +25,7 @@ _MASKED_SCORE = np.float32(-1e4)
 class Walk:
     def __init__(self, opset: int, outputs: Sequence[str]) -> None:
         self.inputs: list[Input] = []
-        self.values: dict[str, Value] = {}
+        self.values: dict[str, NodeValue] = {}
         self.dtypes: dict[str, Dtype] = {}
         self.problems: list[Problem] = []
         self._opset = opset
@@ -53,7 +53,7 @@ class Walk:
         self._inputs_behind[layer.name] = (layer.name,)
         self.define(layer.name, layer, dtype)
 
-    def define(self, name: str, value: Value, dtype: Dtype, sources: Iterable[str] = ()) -> None:
+    def define(self, name: str, value: NodeValue, dtype: Dtype, sources: Iterable[str] = ()) -> None:
         self.values[name], self.dtypes[name] = value, dtype
         if not isinstance(value, Layer):
             self._constant_elements += value.size
@@ -65,7 +65,7 @@ class Walk:
     def has(self, name: str) -> bool:
         return name in self.values or name in self._stored or name in self._lost
 
-    def find(self, name: str) -> Value | None:
+    def find(self, name: str) -> NodeValue | None:
         """None after a refused node. Initializers are decoded on their first use."""
         if name not in self.values and name in self._stored:
             array = to_array(self._stored[name])
@@ -144,7 +144,7 @@ class Walk:
             if proto.op_type != "Shape":
                 self._last_good |= dict.fromkeys(n for n in tensors_read(proto) if n not in self._lost)
 
-    def _check_constants(self, proto: onnx.NodeProto, values: Sequence[Value | None]) -> None:
+    def _check_constants(self, proto: onnx.NodeProto, values: Sequence[NodeValue | None]) -> None:
         """Refuses NaN and infinity where they meet a run-time tensor."""
         named = {name: value for name, value in zip(proto.input, values, strict=True) if name}
         if all(isinstance(value, np.ndarray) for value in named.values()):
@@ -158,7 +158,7 @@ class Walk:
                 cause = f"tensor '{self._first_unsound[name]}' holds {'NaN' if has_nan else 'infinity'}"
                 self._record(proto, Refusal(cause, _TRAIN_AGAIN))
 
-    def _keep(self, node: OnnxNode, results: Sequence[Value], sources: Sequence[str]) -> None:
+    def _keep(self, node: OnnxNode, results: Sequence[NodeValue], sources: Sequence[str]) -> None:
         """Gives the new layers their origin, and the results their names."""
         for name in node.proto.output[len(results) :]:
             if self._readers.get(name):
@@ -209,7 +209,7 @@ class Walk:
         )
 
 
-def _with_finite_mask(value: Value | None) -> Value | None:
+def _with_finite_mask(value: NodeValue | None) -> NodeValue | None:
     """Attention hides scores from Softmax with minus infinity, which no calibration could measure."""
     if not isinstance(value, np.ndarray) or not is_float(value.dtype):
         return value

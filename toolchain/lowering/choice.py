@@ -8,13 +8,13 @@ from kpuc.toolchain import latency
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import Conv, Curve, KnownRange, Pool
 from kpuc.toolchain.ir.moves import Move
-from kpuc.toolchain.lowering.builder import Builder, Unavailable
 from kpuc.toolchain.lowering.fallback import cpu_reason, on_cpu
-from kpuc.toolchain.lowering.fusing import can_fuse, labelled
-from kpuc.toolchain.lowering.maps import Map
+from kpuc.toolchain.lowering.machinery.builder import Builder, Unavailable
+from kpuc.toolchain.lowering.machinery.fusing import can_fuse, labelled
+from kpuc.toolchain.lowering.machinery.maps import Map
+from kpuc.toolchain.lowering.machinery.values import Value
 from kpuc.toolchain.lowering.outlook import Outlook
-from kpuc.toolchain.lowering.rules import kpu_ways
-from kpuc.toolchain.lowering.values import Value
+from kpuc.toolchain.lowering.rules.table import kpu_ways
 from kpuc.toolchain.program.program import CpuReason, Inexpressible
 
 

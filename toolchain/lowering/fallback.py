@@ -7,8 +7,8 @@ from functools import partial
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import Bilinear, Binary, Constant, Conv, Curve, MatMul, Pool, Reduce, Softmax
 from kpuc.toolchain.ir.moves import Move, Nearest, Pad, Transpose
-from kpuc.toolchain.lowering.builder import Builder
-from kpuc.toolchain.lowering.values import Value
+from kpuc.toolchain.lowering.machinery.builder import Builder
+from kpuc.toolchain.lowering.machinery.values import Value
 from kpuc.toolchain.program.crossings import Lookup
 from kpuc.toolchain.program.program import CpuReason, Inexpressible
 

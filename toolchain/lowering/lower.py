@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from kpuc.toolchain.chip import CHANNELS, COLUMNS, KPU_LINES, ROWS, tensor_lines
-from kpuc.toolchain.cpu.chunks import in_chunks
-from kpuc.toolchain.cpu.l2 import with_l2_layers
 from kpuc.toolchain.ir.graph import Graph
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import (
@@ -13,19 +11,21 @@ from kpuc.toolchain.ir.layers import (
     Input,
 )
 from kpuc.toolchain.ir.moves import Reshape
-from kpuc.toolchain.lowering.builder import Builder
 from kpuc.toolchain.lowering.choice import Choice
-from kpuc.toolchain.lowering.frames import Axis
-from kpuc.toolchain.lowering.maps import Map, planes_of
+from kpuc.toolchain.lowering.machinery.builder import Builder
+from kpuc.toolchain.lowering.machinery.frames import Axis
+from kpuc.toolchain.lowering.machinery.maps import Map, planes_of
+from kpuc.toolchain.lowering.machinery.values import Value
 from kpuc.toolchain.lowering.outlook import Outlook
-from kpuc.toolchain.lowering.phases import with_phases
-from kpuc.toolchain.lowering.placement import with_consistent_views, with_input_layer
-from kpuc.toolchain.lowering.rules import is_stripe
-from kpuc.toolchain.lowering.stripes import in_stripes
-from kpuc.toolchain.lowering.values import Value
+from kpuc.toolchain.lowering.rules.table import is_stripe
 from kpuc.toolchain.program.crossings import CodedInput
 from kpuc.toolchain.program.kpu_steps import Upload
 from kpuc.toolchain.program.program import CpuReason, Inexpressible, Program
+from kpuc.toolchain.rewrites.chunks import in_chunks
+from kpuc.toolchain.rewrites.l2 import with_l2_layers
+from kpuc.toolchain.rewrites.neighbours import with_consistent_views, with_input_layer
+from kpuc.toolchain.rewrites.phases import with_phases
+from kpuc.toolchain.rewrites.stripes import in_stripes
 from kpuc.toolchain.statistics import Statistics
 from kpuc.toolchain.target import Target
 

@@ -16,8 +16,8 @@ from kpuc.toolchain.ir.layers import (
     Softmax,
 )
 from kpuc.toolchain.ir.moves import Move, Reshape
-from kpuc.toolchain.lowering.rules import is_sum
-from kpuc.toolchain.lowering.values import Value
+from kpuc.toolchain.lowering.machinery.values import Value
+from kpuc.toolchain.lowering.rules.table import is_sum
 from kpuc.toolchain.statistics import ChannelRanges, Statistics
 
 # Channels may share a grid if each spans at least this much of their common range.

@@ -6,13 +6,13 @@ from dataclasses import replace
 from kpuc.emitters.kmodel import v4
 from kpuc.simulator.metal.layers import pointwise
 from kpuc.simulator.metal.layers.pointwise import UNLIMITED, Limits
-from kpuc.simulator.metal.plan import Plan, Tensor, passes
+from kpuc.simulator.metal.plan import GpuWork, Tensor, passes
 from kpuc.simulator.metal.shaders import element_kernel
 from kpuc.toolchain.chip import L2_FLOOR
 
 
 def pool(
-    plan: Plan,
+    plan: GpuWork,
     source: Tensor,
     out: Tensor,
     op: v4.ReduceOp,
@@ -40,7 +40,7 @@ def pool(
 
 
 def reduce(
-    plan: Plan,
+    plan: GpuWork,
     source: Tensor,
     out: Tensor,
     op: v4.ReduceOp,
@@ -70,7 +70,7 @@ def reduce(
         )
 
 
-def softmax(plan: Plan, source: Tensor, out: Tensor, *, beta: float, least_maximum: float) -> None:
+def softmax(plan: GpuWork, source: Tensor, out: Tensor, *, beta: float, least_maximum: float) -> None:
     per_row = plan.temporary(replace(source.region, shape=(*source.shape[:-1], 1)))
     reduce(plan, source, per_row, v4.ReduceOp.MAX, least_maximum)
     plan.fill(
@@ -85,7 +85,7 @@ def softmax(plan: Plan, source: Tensor, out: Tensor, *, beta: float, least_maxim
     pointwise.binary(plan, out, per_row, out, v4.BinaryOp.DIV)
 
 
-def normalize(plan: Plan, source: Tensor, out: Tensor) -> None:
+def normalize(plan: GpuWork, source: Tensor, out: Tensor) -> None:
     squares = plan.temporary(source.region)
     factor = plan.temporary(replace(source.region, shape=(1,)), start=source.region.size_bytes)
     pointwise.binary(plan, source, source, squares, v4.BinaryOp.MUL)

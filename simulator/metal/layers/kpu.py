@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from kpuc.emitters.kmodel.kpu import Activation, KpuLayer
 from kpuc.simulator.checks import constant_term
 from kpuc.simulator.kernels.reference_kpu import LONGEST_SHIFT, PICKED_COLUMN
-from kpuc.simulator.metal.plan import Place, Plan, Tensor
+from kpuc.simulator.metal.plan import GpuWork, Place, Tensor
 from kpuc.simulator.metal.shaders import GROUP_THREADS, Kernel, element_kernel
 from kpuc.toolchain.chip import (
     ACCUMULATOR_BITS,
@@ -30,7 +30,7 @@ _DENSE, _DEPTHWISE = (
 _TILE_ROWS, _TILE_QUADS = 32, 8
 
 
-def convolve(plan: Plan, layer: KpuLayer, source: Tensor, out: Tensor, overflowed: Place) -> None:
+def convolve(plan: GpuWork, layer: KpuLayer, source: Tensor, out: Tensor, overflowed: Place) -> None:
     descriptor = layer.descriptor
     in_channels, height, width = descriptor.in_shape
     out_channels = descriptor.out_shape[0]
@@ -71,16 +71,16 @@ def convolve(plan: Plan, layer: KpuLayer, source: Tensor, out: Tensor, overflowe
             _pool(plan, descriptor.pool, activated, pooled)
 
 
-def upload(plan: Plan, source: Tensor, out: Tensor) -> None:
+def upload(plan: GpuWork, source: Tensor, out: Tensor) -> None:
     """A source with smaller maps than `out` fills their top left corners."""
     plan.fill(element_kernel("upload"), out, source=source.place, shape=source.shape, **_lines(out))
 
 
-def download(plan: Plan, source: Tensor, out: Tensor) -> None:
+def download(plan: GpuWork, source: Tensor, out: Tensor) -> None:
     plan.fill(element_kernel("download"), out, source=source.place, shape=source.shape, **_lines(source))
 
 
-def scramble(plan: Plan, out: Tensor, seed: int) -> None:
+def scramble(plan: GpuWork, out: Tensor, seed: int) -> None:
     """Puts noise in the slack of maps in lines, or in all of a dense tensor."""
     if out.region.in_lines:
         plan.fill(element_kernel("noise"), out, shape=out.shape, seed=seed, **_lines(out))
@@ -88,7 +88,7 @@ def scramble(plan: Plan, out: Tensor, seed: int) -> None:
         plan.fill(element_kernel("noise"), out, shape=(0,) * 4, seed=seed, map=(1,) * 4, image_bytes=1)
 
 
-def _pool(plan: Plan, pool: PoolType, source: Tensor, out: Tensor) -> None:
+def _pool(plan: GpuWork, pool: PoolType, source: Tensor, out: Tensor) -> None:
     plan.fill(
         element_kernel("pool"),
         out,

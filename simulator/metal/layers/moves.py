@@ -7,11 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from kpuc.simulator.metal.plan import Plan, Tensor
+from kpuc.simulator.metal.plan import GpuWork, Tensor
 from kpuc.simulator.metal.shaders import element_kernel
 
 
-def copy(plan: Plan, source: Tensor, out: Tensor) -> None:
+def copy(plan: GpuWork, source: Tensor, out: Tensor) -> None:
     """`out` takes the bytes of `source`, which need not be aligned."""
     size_bytes = source.region.size_bytes
     whole_words = not (source.place.offset % 4 or out.place.offset % 4 or size_bytes % 4)
@@ -20,26 +20,26 @@ def copy(plan: Plan, source: Tensor, out: Tensor) -> None:
     _gather(plan, Tensor(source.place, flat), Tensor(out.place, flat), (0, 0, 0, 1))
 
 
-def transpose(plan: Plan, source: Tensor, out: Tensor, order: Sequence[int]) -> None:
+def transpose(plan: GpuWork, source: Tensor, out: Tensor, order: Sequence[int]) -> None:
     steps = _steps(source)
     _gather(plan, source, out, [steps[axis] for axis in order])
 
 
-def take(plan: Plan, source: Tensor, out: Tensor, indices: Sequence[range]) -> None:
+def take(plan: GpuWork, source: Tensor, out: Tensor, indices: Sequence[range]) -> None:
     axes = list(zip(indices, _steps(source), strict=True))
     sliced = Tensor(out.place, replace(out.region, shape=tuple(map(len, indices))))
     origin = sum(taken.start * step for taken, step in axes)
     _gather(plan, source, sliced, [taken.step * step for taken, step in axes], origin)
 
 
-def pad(plan: Plan, source: Tensor, out: Tensor, before: Sequence[int], value: bytes) -> None:
+def pad(plan: GpuWork, source: Tensor, out: Tensor, before: Sequence[int], value: bytes) -> None:
     steps = _steps(source)
     origin = -sum(count * step for count, step in zip(before, steps, strict=True))
     inside = before, [count + size for count, size in zip(before, source.shape, strict=True)]
     _gather(plan, source, out, steps, origin, inside, int.from_bytes(value[: out.element_bytes], "little"))
 
 
-def concat(plan: Plan, sources: Sequence[Tensor], out: Tensor) -> None:
+def concat(plan: GpuWork, sources: Sequence[Tensor], out: Tensor) -> None:
     """Joins along the last axis, in one dispatch however many sources there are."""
     if any(tensor.place.offset % tensor.element_bytes for tensor in (*sources, out)):
         sources, out = [_as_bytes(source) for source in sources], _as_bytes(out)
@@ -52,7 +52,7 @@ def concat(plan: Plan, sources: Sequence[Tensor], out: Tensor) -> None:
     plan.fill(element_kernel("concat"), out, row_length=sum(lengths), part_count=len(sources), parts=table)
 
 
-def resize(plan: Plan, source: Tensor, out: Tensor, *, bilinear: bool, align_corners: bool) -> None:
+def resize(plan: GpuWork, source: Tensor, out: Tensor, *, bilinear: bool, align_corners: bool) -> None:
     scales = []
     for before, after in zip(source.shape[2:], out.shape[2:], strict=True):
         ends = int(bilinear and align_corners and after > 1)
@@ -77,7 +77,7 @@ def _steps(tensor: Tensor) -> list[int]:
 
 
 def _gather(
-    plan: Plan,
+    plan: GpuWork,
     source: Tensor,
     out: Tensor,
     steps: Sequence[int],

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from kpuc.emitters.kmodel import nnil, v3, v4
 from kpuc.simulator.metal.adapter import USE_THE_CPU
-from kpuc.simulator.metal.plan import Place, Plan, Tensor
+from kpuc.simulator.metal.plan import GpuWork, Place, Tensor
 from kpuc.simulator.metal.shaders import element_kernel
 from kpuc.toolchain.errors import HostError
 
@@ -20,33 +20,33 @@ _MOST_INSTRUCTIONS = 65_000
 
 
 def binary(
-    plan: Plan, a: Tensor, b: Tensor, out: Tensor, op: v4.BinaryOp, limits: Limits = UNLIMITED
+    plan: GpuWork, a: Tensor, b: Tensor, out: Tensor, op: v4.BinaryOp, limits: Limits = UNLIMITED
 ) -> None:
     plan.fill(element_kernel("broadcast", "binary"), out, op=op, limits=limits, **_broadcast(a, b, out))
 
 
-def quantized_binary(plan: Plan, a: Tensor, b: Tensor, out: Tensor, layer: v4.QuantizedBinary) -> None:
+def quantized_binary(plan: GpuWork, a: Tensor, b: Tensor, out: Tensor, layer: v4.QuantizedBinary) -> None:
     kernel = element_kernel("broadcast", "quantized_binary")
     plan.fill(kernel, out, op=layer.op, **_broadcast(a, b, out), **_scalings(layer))
 
 
-def quantized_add(plan: Plan, a: Tensor, b: Tensor, out: Tensor, layer: v3.QuantizedAdd) -> None:
+def quantized_add(plan: GpuWork, a: Tensor, b: Tensor, out: Tensor, layer: v3.QuantizedAdd) -> None:
     plan.fill(element_kernel("quantized_add"), out, a=a.place, b=b.place, **_scalings(layer))
 
 
-def unary(plan: Plan, source: Tensor, out: Tensor, op: v4.UnaryOp) -> None:
+def unary(plan: GpuWork, source: Tensor, out: Tensor, op: v4.UnaryOp) -> None:
     plan.fill(element_kernel("unary"), out, source=source.place, op=op)
 
 
-def logistic(plan: Plan, source: Tensor, out: Tensor) -> None:
+def logistic(plan: GpuWork, source: Tensor, out: Tensor) -> None:
     plan.fill(element_kernel("logistic"), out, source=source.place)
 
 
-def look_up(plan: Plan, source: Tensor, table: Place, out: Tensor) -> None:
+def look_up(plan: GpuWork, source: Tensor, table: Place, out: Tensor) -> None:
     plan.fill(element_kernel("lookup"), out, source=source.place, table=table)
 
 
-def quantize(plan: Plan, source: Tensor, out: Tensor, layer: v3.Quantize | v4.Quantize) -> None:
+def quantize(plan: GpuWork, source: Tensor, out: Tensor, layer: v3.Quantize | v4.Quantize) -> None:
     if isinstance(layer, v3.Quantize):
         terms = {"before": -layer.bias, "scale": _reciprocal(layer.scale), "after": 0.0, "first_away": 0}
     else:
@@ -56,7 +56,7 @@ def quantize(plan: Plan, source: Tensor, out: Tensor, layer: v3.Quantize | v4.Qu
     plan.fill(element_kernel("quantize"), out, source=source.place, **terms)
 
 
-def dequantize(plan: Plan, source: Tensor, out: Tensor, scale_bias: ArrayLike, offset: int = 0) -> None:
+def dequantize(plan: GpuWork, source: Tensor, out: Tensor, scale_bias: ArrayLike, offset: int = 0) -> None:
     """Each pair of a scale and a bias serves one run of the last axis."""
     (pairs,) = plan.tables(np.asarray(scale_bias, np.float32))
     plan.fill(
@@ -69,7 +69,7 @@ def dequantize(plan: Plan, source: Tensor, out: Tensor, scale_bias: ArrayLike, o
     )
 
 
-def dequantize_v4(plan: Plan, source: Tensor, out: Tensor, layer: v4.Dequantize) -> None:
+def dequantize_v4(plan: GpuWork, source: Tensor, out: Tensor, layer: v4.Dequantize) -> None:
     scale = _reciprocal(layer.scale)
     if plan.fused:
         with np.errstate(all="ignore"):
@@ -78,7 +78,7 @@ def dequantize_v4(plan: Plan, source: Tensor, out: Tensor, layer: v4.Dequantize)
         dequantize(plan, source, out, (scale, -0.0), offset=-layer.zero_point)
 
 
-def run_nnil(plan: Plan, source: Tensor, out: Tensor, code: bytes) -> None:
+def run_nnil(plan: GpuWork, source: Tensor, out: Tensor, code: bytes) -> None:
     program = [_encode(instruction) for instruction in nnil.disassemble(code)[:-1]]
     if len(program) > _MOST_INSTRUCTIONS:
         raise HostError(

@@ -8,7 +8,7 @@ import numpy as np
 
 from kpuc.emitters.kmodel import v3, v4
 from kpuc.simulator.metal.layers.pointwise import UNLIMITED, scaling
-from kpuc.simulator.metal.plan import Plan, Tensor, passes
+from kpuc.simulator.metal.plan import GpuWork, Tensor, passes
 from kpuc.simulator.metal.shaders import GROUP_THREADS, Kernel, element_kernel
 from kpuc.toolchain.chip import ceil_div
 
@@ -26,7 +26,7 @@ class Arithmetic(Enum):
 
 
 def convolve(
-    plan: Plan,
+    plan: GpuWork,
     source: Tensor,
     out: Tensor,
     layer: v4.Conv2D | v4.Conv2DTranspose | v4.QuantizedConv2D,
@@ -61,7 +61,7 @@ def convolve(
 
 
 def connect(
-    plan: Plan, source: Tensor, out: Tensor, layer: v3.FullyConnected, arithmetic: Arithmetic
+    plan: GpuWork, source: Tensor, out: Tensor, layer: v3.FullyConnected, arithmetic: Arithmetic
 ) -> None:
     """A 1×1 convolution of one pixel."""
     ones = dict.fromkeys(("source_size", "window", "strides", "dilations"), (1, 1))
@@ -83,7 +83,7 @@ def connect(
 
 
 def matmul(
-    plan: Plan,
+    plan: GpuWork,
     a: Tensor,
     b: Tensor,
     out: Tensor,
@@ -101,7 +101,7 @@ _Layer = (
 
 
 def _multiply(
-    plan: Plan,
+    plan: GpuWork,
     operands: str,
     arithmetic: Arithmetic,
     out: Tensor,

@@ -9,14 +9,14 @@ import numpy as np
 from kpuc.emitters.kmodel import v3, v4
 from kpuc.simulator.kernels.v3_cpu import pool_window
 from kpuc.simulator.metal.layers import folds, kpu, moves, pointwise, products
-from kpuc.simulator.metal.plan import Plan, Tensor
+from kpuc.simulator.metal.plan import GpuWork, Tensor
 
 # The runtime starts SOFTMAX's maximum from the least positive float.
 _LEAST_MAXIMUM = float(np.finfo(np.float32).smallest_normal)
 
 
 def record_v3(
-    plan: Plan, layer: v3.Layer, reads: Sequence[Tensor], out: Tensor, arithmetic: products.Arithmetic
+    plan: GpuWork, layer: v3.Layer, reads: Sequence[Tensor], out: Tensor, arithmetic: products.Arithmetic
 ) -> None:
     source = reads[0]
     match layer:

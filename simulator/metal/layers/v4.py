@@ -9,11 +9,11 @@ import numpy as np
 from kpuc.emitters.kmodel import v4
 from kpuc.emitters.kmodel.shapes import slice_indices
 from kpuc.simulator.metal.layers import folds, kpu, moves, pointwise, products
-from kpuc.simulator.metal.plan import Plan, Tensor
+from kpuc.simulator.metal.plan import GpuWork, Tensor
 
 
 def record_v4(
-    plan: Plan, layer: v4.Layer, reads: Sequence[Tensor], out: Tensor, arithmetic: products.Arithmetic
+    plan: GpuWork, layer: v4.Layer, reads: Sequence[Tensor], out: Tensor, arithmetic: products.Arithmetic
 ) -> None:
     if isinstance(layer, v4.KpuConv2D | v4.ChannelsLast):
         raise ValueError(f"{layer.NAME} is not recorded here")

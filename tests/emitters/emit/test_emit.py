@@ -3,20 +3,21 @@
 import numpy as np
 import pytest
 
-from kpuc.emitters.emit.memory import plan_memory
+from kpuc.allocator.memory_map import plan_memory
 from kpuc.emitters.kmodel.file import read_kmodel
 from kpuc.quantize.grid import Grid
 from kpuc.toolchain.cpu.forms import viewed
 from kpuc.toolchain.cpu.select import lower_on_cpu
-from kpuc.toolchain.cpu.steps import Clamp, Dense, L2Normalize
+from kpuc.toolchain.firmwares import MAIXPY
 from kpuc.toolchain.ir.expression import RELU, SIGMOID
 from kpuc.toolchain.ir.graph import evaluate
 from kpuc.toolchain.ir.layers import Binary, Constant, Curve, Input, Reduce, Softmax
 from kpuc.toolchain.ir.moves import Concat, slice_axis
+from kpuc.toolchain.program.cpu_steps import Clamp, Dense, L2Normalize
 from kpuc.toolchain.program.crossings import CodedInput, Dequantize, Download, Quantize
 from kpuc.toolchain.program.kpu_steps import Block, KpuCopy, Stack, Upload, View
 from kpuc.toolchain.program.program import CpuReason, Inexpressible, Program
-from kpuc.toolchain.target import MAIXPY, Target
+from kpuc.toolchain.target import Target
 from tests.support.cpu_programs import emitted, program_of, run_program, v3_operands
 
 V3, V4 = Target(version=3), Target(version=4)

@@ -6,7 +6,7 @@ from PIL import Image
 import kpuc
 from kpuc import dsl
 from kpuc.api.options import read_ram
-from kpuc.toolchain.target import SDK
+from kpuc.toolchain.firmwares import SDK
 from tests.support.cli import CLASSIFIER
 from tests.support.onnx_nets import Net, run_onnxruntime
 

@@ -8,12 +8,12 @@ from kpuc.driver.options import BuildOptions
 from kpuc.emitters.kmodel.file import read_kmodel
 from kpuc.toolchain.chip import DMA_BYTES, DMA_COLUMNS
 from kpuc.toolchain.errors import FitError, OptionError
+from kpuc.toolchain.firmwares import MAIXPY, MAIXPY_MINIMUM
 from kpuc.toolchain.importer.load import import_model
 from kpuc.toolchain.inputs import Preprocessing
 from kpuc.toolchain.program.crossings import Download
 from kpuc.toolchain.program.kpu_steps import KpuLayer
 from kpuc.toolchain.program.program import Inexpressible
-from kpuc.toolchain.target import MAIXPY, MAIXPY_MINIMUM
 from tests.support.builds import build, checked_build, steps
 from tests.support.onnx_nets import Net
 

@@ -8,7 +8,7 @@ from kpuc.emitters.kmodel.file import write_kmodel
 from kpuc.packaging.package import Model, package_models
 from kpuc.packaging.source_text import identifiers
 from kpuc.toolchain.errors import FitError, KmodelError
-from kpuc.toolchain.target import CANMV, MAIXPY, MAIXPY_MINIMUM, SDK
+from kpuc.toolchain.firmwares import CANMV, MAIXPY, MAIXPY_MINIMUM, SDK
 from tests.support.sound_files import (
     HOSTILE,
     dense_v3,

@@ -8,7 +8,7 @@ import pytest
 
 from kpuc.emitters.kmodel.file import write_kmodel
 from kpuc.packaging.package import Model, package_models
-from kpuc.toolchain.target import SDK
+from kpuc.toolchain.firmwares import SDK
 from tests.support.sound_files import (
     HOSTILE,
     dense_v3,

@@ -8,7 +8,7 @@ from kpuc.emitters.kmodel.file import read_kmodel
 from kpuc.emitters.kmodel.model import KmodelV3
 from kpuc.reports.estimate import estimate
 from kpuc.toolchain.chip import PoolType
-from kpuc.toolchain.target import MAIXPY
+from kpuc.toolchain.firmwares import MAIXPY
 from tests.support.sound_files import averaging, sound_v3, sound_v4, with_layer
 
 # The log of a face detector in kendryte/nncase issue 77: input, output channels (None where depthwise),

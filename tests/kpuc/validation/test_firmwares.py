@@ -5,7 +5,7 @@ import pytest
 
 from kpuc.emitters.kmodel import v3
 from kpuc.emitters.kmodel.file import write_kmodel
-from kpuc.toolchain.target import CANMV, MAIXPY, MAIXPY_MINIMUM
+from kpuc.toolchain.firmwares import CANMV, MAIXPY, MAIXPY_MINIMUM
 from kpuc.validation.firmwares import declared_shape
 from tests.support.kmodels import codes
 from tests.support.sound_files import (

@@ -1,17 +1,17 @@
 import numpy as np
 import pytest
 
-from kpuc.emitters.emit.memory import plan_memory
+from kpuc.allocator.memory_map import plan_memory
 from kpuc.quantize.grid import Grid
-from kpuc.toolchain.cpu.chunks import in_chunks
-from kpuc.toolchain.cpu.l2 import with_l2_layers
 from kpuc.toolchain.cpu.select import lower_on_cpu
-from kpuc.toolchain.cpu.steps import Dense, L2Normalize
 from kpuc.toolchain.ir.expression import SIGMOID, X, apply
 from kpuc.toolchain.ir.graph import Graph, evaluate
 from kpuc.toolchain.ir.layers import Binary, Curve, Input, Reduce
 from kpuc.toolchain.ir.moves import Nearest, Reshape
+from kpuc.toolchain.program.cpu_steps import Dense, L2Normalize
 from kpuc.toolchain.program.crossings import Dequantize, Quantize
+from kpuc.toolchain.rewrites.chunks import in_chunks
+from kpuc.toolchain.rewrites.l2 import with_l2_layers
 from kpuc.toolchain.target import Target
 from tests.support.cpu_programs import program_of, run_program
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from kpuc.emitters.emit.memory import plan_memory
+from kpuc.allocator.memory_map import plan_memory
 from kpuc.toolchain.chip import KPU_LINES, KPU_RAM_BYTES, PoolType
 from kpuc.toolchain.importer.load import import_model
 from kpuc.toolchain.ir.graph import evaluate

@@ -8,7 +8,7 @@ from onnx import TensorProto
 from kpuc.toolchain.importer import formulas
 from kpuc.toolchain.importer.algebra import curve
 from kpuc.toolchain.importer.limits import check_shape
-from kpuc.toolchain.importer.node import OnnxNode, Value
+from kpuc.toolchain.importer.node import NodeValue, OnnxNode
 from kpuc.toolchain.importer.problems import Refusal, Unsupported
 from kpuc.toolchain.importer.registry import imports
 from kpuc.toolchain.importer.tensors import BOOL, Dtype, element_type, is_float, is_whole, to_array
@@ -64,7 +64,7 @@ def size(node: OnnxNode) -> Array:
 
 
 @imports("Cast", "CastLike", note="Floats of 16 bits or more, integers and booleans", any_type=True)
-def cast(node: OnnxNode) -> Value:
+def cast(node: OnnxNode) -> NodeValue:
     node.ignore("saturate", "round_mode")  # They only affect 8-bit floats.
     x, source = node.value(0), node.dtype(0)
     target = node.result_type = node.dtype(1) if node.proto.op_type == "CastLike" else _stated_type(node)
@@ -82,4 +82,4 @@ def cast(node: OnnxNode) -> Value:
 
 def _stated_type(node: OnnxNode) -> Dtype:
     code = node.needed("to")  # Before opset 6 it was a name.
-    return element_type(TensorProto.DataType.Value(code) if isinstance(code, str) else code)
+    return element_type(TensorProto.DataType.NodeValue(code) if isinstance(code, str) else code)

@@ -14,7 +14,7 @@ from kpuc.toolchain.importer.algebra import (
     subtract,
     transpose,
 )
-from kpuc.toolchain.importer.node import OnnxNode, Value
+from kpuc.toolchain.importer.node import NodeValue, OnnxNode
 from kpuc.toolchain.importer.operators.convolution import NOTE, convolve
 from kpuc.toolchain.importer.operators.reduction import reduce
 from kpuc.toolchain.importer.problems import GIVE_FLOAT_MODEL, Refusal, Unsupported
@@ -29,7 +29,7 @@ _SMALL_RANGES = {"int2": (-2, 1), "uint2": (0, 3), "int4": (-8, 7), "uint4": (0,
 
 
 @imports("QuantizeLinear", "com.microsoft.QuantizeLinear", note=_NOTE, any_type=True)
-def quantize_linear(node: OnnxNode) -> Value:
+def quantize_linear(node: OnnxNode) -> NodeValue:
     node.ignore("saturate", "precision")  # They concern 8-bit floats, and the type of the division.
     stated = node.attribute("output_dtype", 0)
     dtype = node.dtype(2) if node.has_input(2) else element_type(stated) if stated else np.dtype(np.uint8)

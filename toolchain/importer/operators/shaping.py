@@ -8,7 +8,7 @@ import numpy as np
 from kpuc.toolchain.chip import ceil_div
 from kpuc.toolchain.importer.algebra import concat, expand, transpose
 from kpuc.toolchain.importer.limits import check_shape
-from kpuc.toolchain.importer.node import OTHER_OPERATORS, OnnxNode, Value, wrap_axis
+from kpuc.toolchain.importer.node import OTHER_OPERATORS, NodeValue, OnnxNode, wrap_axis
 from kpuc.toolchain.importer.operators.normalization import EVAL_MODE
 from kpuc.toolchain.importer.problems import Refusal, Unsupported
 from kpuc.toolchain.importer.registry import imports
@@ -20,12 +20,12 @@ _MOST_CONCATENATED_COPIES = 4
 
 
 @imports("Identity", any_type=True)
-def identity(node: OnnxNode) -> Value:
+def identity(node: OnnxNode) -> NodeValue:
     return node.value(0)
 
 
 @imports("Dropout", note="Inference only")
-def dropout(node: OnnxNode) -> list[Value]:
+def dropout(node: OnnxNode) -> list[NodeValue]:
     if node.has_input(2) and node.constant(2).any() and (not node.has_input(1) or node.constant(1).any()):
         raise Refusal("it is in training mode, and drops values at random", EVAL_MODE)
     node.ignore("ratio", "seed", "is_test", 1)

@@ -8,7 +8,7 @@ from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.rewrites.signature import signature
 
 
-class Value(Layer):
+class EClass(Layer):
     """Stands for a class. A *form* of it is an ordinary layer whose operands are Values."""
 
     dims: Shape
@@ -53,14 +53,14 @@ class EGraph:
         return value
 
     def equate(self, value: Layer, expression: Layer) -> bool:
-        """Record that layers built on Values equal `value`. Returns whether that is news."""
+        """Record that layers built on EClasses equal `value`. Returns whether that is news."""
         if expression.shape != value.shape:
             raise AssertionError(f"{expression!r} cannot equal {value!r}")
         added: dict[Layer, Layer] = {}
         for layer in upstream([expression]):
             operands = [added[x] for x in layer.inputs]
             added[layer] = (
-                self.find(layer) if isinstance(layer, Value) else self._intern(layer.with_inputs(operands))
+                self.find(layer) if isinstance(layer, EClass) else self._intern(layer.with_inputs(operands))
             )
         return self._merge(value, added[expression])
 
@@ -85,7 +85,7 @@ class EGraph:
     def _intern(self, form: Layer) -> Layer:
         operation = signature(form)
         if (key := (operation, form.inputs)) not in self._classes:
-            self._classes[key] = value = Value(dims=form.shape)
+            self._classes[key] = value = EClass(dims=form.shape)
             self._entries.append((form, operation, value))
             self._forms[value] = [form]
         return self.find(self._classes[key])

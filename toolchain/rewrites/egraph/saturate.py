@@ -7,7 +7,7 @@ from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.rewrites.egraph.egraph import EGraph
 
 Equation = Callable[[Layer, EGraph], Iterator[Layer]]
-"""Yields layers, built on Values, that equal the given form."""
+"""Yields layers, built on EClasses, that equal the given form."""
 
 MOST_ROUNDS = 8
 FORMS_PER_LAYER = 2

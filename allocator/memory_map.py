@@ -1,0 +1,210 @@
+"""The order of a program's layers, and where everything lies. None of it depends on quantization."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from kpuc.allocator.file_size import most_file_bytes
+from kpuc.allocator.solver.allocate import allocate
+from kpuc.allocator.solver.problem import Memory, Plan, Problem, Step, Tie
+from kpuc.allocator.storage import KPU, MAIN, WORD_BYTES, Job, Storage
+from kpuc.toolchain.chip import KPU_LINES, LINE_BYTES, V3_CPU_RUN, round_up
+from kpuc.toolchain.cpu.costs import step_work
+from kpuc.toolchain.ir.arrays import FLOAT_BYTES
+from kpuc.toolchain.ir.layer import Layer
+from kpuc.toolchain.ir.layers import Constant
+from kpuc.toolchain.program.cpu_steps import Clamp, Dense
+from kpuc.toolchain.program.crossings import CodedInput
+from kpuc.toolchain.program.kpu_steps import KpuLayer, Upload
+from kpuc.toolchain.program.program import Inexpressible, Program
+
+_MEMORIES = Memory("working memory", WORD_BYTES), Memory("KPU RAM", capacity=KPU_LINES)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MemoryMap:
+    """It may exceed the chip's memories: the driver decides. A bound is the most that is live at once."""
+
+    main_bytes: int
+    main_bound_bytes: int
+    kpu_lines: int
+    kpu_bound_lines: int
+    temporary_bytes: int
+    """The most that the target's firmware takes from the heap during a run."""
+    file_bytes: int
+    """At most: the file is smaller where neighbouring channels turn out to share a grid."""
+
+    jobs: tuple[Job, ...]
+    tensor_addresses: tuple[int, ...]
+    addresses: Mapping[Layer, int]
+    """Bytes in working memory, or lines in KPU RAM, for every step that a job reads or writes."""
+    uploaded_inputs: frozenset[Layer]
+    """The inputs that the runtime itself puts in KPU RAM."""
+    output_addresses: tuple[int, ...]
+    clamps: Mapping[Layer, Clamp]
+
+    @property
+    def kpu_bytes(self) -> int:
+        return self.kpu_lines * LINE_BYTES
+
+    @property
+    def kpu_bound_bytes(self) -> int:
+        return self.kpu_bound_lines * LINE_BYTES
+
+    @property
+    def fits_kpu_ram(self) -> bool:
+        return self.kpu_lines <= KPU_LINES
+
+    @property
+    def heap_bytes(self) -> int:
+        """All that counts towards the firmware's budget."""
+        return self.file_bytes + self.main_bytes + self.temporary_bytes
+
+
+def plan_memory(program: Program) -> MemoryMap:
+    """Raises Inexpressible for a v3 program whose layers cannot be put in an order that the runtime takes."""
+    storage = Storage(program)
+    jobs = _needed_jobs(storage)
+    jobs, plan = _plan_v3(storage, jobs) if program.target.version == 3 else _plan(storage, jobs)
+    main, kpu = plan.usage
+    # Like the vendor's files, leave the low end of KPU RAM to the application.
+    shifts = {MAIN: 0, KPU: max(KPU_LINES - kpu.size, 0)}
+    addresses = tuple(at + shifts[t.memory] for at, t in zip(plan.addresses, storage.tensors, strict=True))
+    uploaded = [x for x in program.inputs if storage.tensors[storage.places[x].anchor].memory == KPU]
+    return MemoryMap(
+        # An empty allocation may count as a failed one.
+        main_bytes=max(main.size, WORD_BYTES),
+        main_bound_bytes=max(main.bound, WORD_BYTES),
+        kpu_lines=kpu.size,
+        kpu_bound_lines=kpu.bound,
+        temporary_bytes=_temporary_bytes(program, jobs),
+        file_bytes=most_file_bytes(program, jobs),
+        jobs=tuple(jobs),
+        tensor_addresses=addresses,
+        addresses={step: addresses[place.anchor] + place.offset for step, place in storage.places.items()},
+        uploaded_inputs=frozenset(uploaded),
+        output_addresses=tuple(addresses[place.anchor] + place.offset for place in storage.outputs),
+        clamps=storage.clamps,
+    )
+
+
+def _needed_jobs(storage: Storage) -> list[Job]:
+    """Without those whose results are all sliced away."""
+    needed = {span.tensor for place in storage.outputs for span in place.spans}
+    jobs = []
+    for job in reversed(storage.jobs):
+        if not needed.isdisjoint(job.needs.writes):
+            needed.update(span.tensor for span in job.needs.reads)
+            jobs.append(job)
+    return jobs[::-1]
+
+
+def _needed_ties(storage: Storage, jobs: Sequence[Job]) -> tuple[Tie, ...]:
+    """The parts of a concat or a stack need not lie together if they are only ever read apart."""
+    operands = [x for job in jobs for x in job.copied or job.step.inputs if not isinstance(x, Constant)]
+    needed = {place.anchor for place in (*storage.outputs, *(storage.places[x] for x in operands))}
+    ties = []
+    for tie in reversed(storage.ties):
+        if tie.anchor in needed:
+            needed.add(tie.tensor)
+            ties.append(tie)
+    return tuple(ties)
+
+
+def _plan(
+    storage: Storage, jobs: list[Job], *, first: int = 0, reorder: bool = True
+) -> tuple[list[Job], Plan]:
+    """The jobs in their final order, in which the `first` ones stay."""
+    inputs = Step(name="the input", writes=tuple(storage.places[x].anchor for x in storage.program.inputs))
+    outputs = Step(name="the output", reads=tuple(span for place in storage.outputs for span in place.spans))
+    problem = Problem(
+        memories=_MEMORIES,
+        tensors=tuple(storage.tensors),
+        ties=_needed_ties(storage, jobs),
+        steps=(inputs, *(job.needs for job in jobs), outputs),
+        leading=1 + first,
+    )
+    plan = allocate(problem, reorder=reorder)
+    return [jobs[step - 1] for step in plan.order[1:-1]], plan
+
+
+def _plan_v3(storage: Storage, jobs: list[Job]) -> tuple[list[Job], Plan]:
+    program = storage.program
+    for x in (*program.outputs, *(x for job in jobs for x in job.step.inputs)):
+        if isinstance(x, Constant):
+            raise Inexpressible(x, 3, "it is a constant, and the format has none")
+    opening = _opening_job(storage, jobs)
+    jobs = [opening, *(job for job in jobs if job is not opening)]
+    ordered, plan = _plan(storage, jobs, first=1)
+    if _too_deep(program, ordered) is None:
+        return ordered, plan
+    eager = _with_eager_cpu(jobs)
+    if (step := _too_deep(program, eager)) is not None:
+        reason = f"it would come after {V3_CPU_RUN.most} {V3_CPU_RUN.quantity}, too many for the stack"
+        raise Inexpressible(step, 3, reason)
+    return _plan(storage, eager, reorder=False)
+
+
+def _opening_job(storage: Storage, jobs: list[Job]) -> Job:
+    """The runtime learns the input's place and shape from the first layer."""
+    inputs = storage.program.inputs
+    for job in jobs if len(inputs) == 1 else ():
+        step = job.step
+        if isinstance(step, KpuLayer):
+            whole = step.x.shape == inputs[0].shape[1:]
+        else:
+            whole = isinstance(step, Dense) and step.shape[0] == 1 and step.x.size == inputs[0].size
+        if whole and job.needs.reads == storage.places[inputs[0]].spans:
+            return job
+    if len(inputs) != 1:
+        reason = f"the format has one input, and the model has {len(inputs)}"
+    elif isinstance(inputs[0], CodedInput):
+        reason = "a file must start with a convolution of the whole input"
+    elif storage.program.target.any_opening:
+        return storage.add_dummy_dense(inputs[0])
+    else:
+        reason = "a file with a float input must start with a dense layer on the CPU"
+    raise Inexpressible(jobs[0].step if jobs else storage.program.outputs[0], 3, reason)
+
+
+def _too_deep(program: Program, jobs: Sequence[Job]) -> Layer | None:
+    """The step at which a run of CPU layers becomes too long."""
+    run = 0
+    for job in jobs:
+        if isinstance(job.step, KpuLayer):
+            run = 0
+        elif job.copied or isinstance(job.step, Upload):
+            run += 1
+        else:
+            run += step_work(job.step, program.target, coded=job.step in program.coded).layers
+        if not V3_CPU_RUN.allows(run):
+            return job.step
+    return None
+
+
+def _with_eager_cpu(jobs: Sequence[Job]) -> list[Job]:
+    """Each CPU job follows the last KPU layer that it needs, which spreads them between those."""
+    ready: dict[int, int] = {}
+    times = {}
+    for index, job in enumerate(jobs):
+        fixed = isinstance(job.step, KpuLayer | Upload)
+        times[job] = (
+            index if fixed else max((ready.get(span.tensor, 0) for span in job.needs.reads), default=0)
+        )
+        ready |= dict.fromkeys(job.needs.writes, times[job])
+    return sorted(jobs, key=times.__getitem__)
+
+
+def _temporary_bytes(program: Program, jobs: Sequence[Job]) -> int:
+    firmware, sizes = program.target.firmware, [0]
+    if program.target.version == 4:
+        return 0
+    if firmware.copies_dense_weights:
+        dense = [job.step for job in jobs if isinstance(job.step, Dense)]
+        sizes += [FLOAT_BYTES * (step.weights.size + step.bias.size) for step in dense]
+    if firmware.downloads_by_dma:
+        downloaded = [job.step for job in jobs if isinstance(job.step, KpuLayer) and job.extra is not None]
+        sizes += [round_up(step.size, WORD_BYTES) for step in downloaded]
+        sizes += [
+            x.size for x in program.inputs if isinstance(x, CodedInput) and x.shape[3] % LINE_BYTES == 0
+        ]
+    return max(sizes)

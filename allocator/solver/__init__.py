@@ -1,0 +1,1 @@
+"""Step order and addresses for any problem. It sees sizes and constraints, never operators."""

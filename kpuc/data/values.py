@@ -1,0 +1,62 @@
+"""One sample as the user gave it, and what it means to the model and to the device."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from kpuc.toolchain.errors import DataError
+from kpuc.toolchain.inputs import InputSpec
+from kpuc.toolchain.ir.arrays import Array, Floats
+
+CodeGrid = tuple[Floats, Floats]
+"""The scale and zero of an input's codes, for all planes or for each."""
+
+Kind = Literal["pixels", "codes", "tensor"]
+
+
+@dataclass(frozen=True, eq=False)
+class InputArray:
+    """Planar uint8 from a picture ("pixels") or for the device ("codes"), or the model's float32 "tensor"."""
+
+    kind: Kind
+    array: Array
+
+    def board_floats(self, spec: InputSpec, grid: CodeGrid | None = None) -> Array:
+        """The model's values, in the order of the board's bytes. Codes are pixels unless `grid` differs."""
+        if self.kind == "tensor":
+            return np.asarray(spec.to_board(self.array[None])[0])
+        scale, zero = _by_plane(grid if grid and self.kind == "codes" else spec.pixel_grid())
+        planes: Array = ((self.array - zero) * scale).astype(np.float32)
+        return planes if spec.coded else spec.from_planar(planes[None])[0]
+
+    def device_array(self, spec: InputSpec, grid: CodeGrid | None = None) -> Array:
+        """What the board supplies: the nearest codes, or float32."""
+        if not spec.coded:
+            return self.board_floats(spec, grid)
+        if self.kind == "codes":
+            return self.array
+        floats = self.board_floats(spec)
+        if np.isnan(floats).any():
+            raise DataError(f"the data for input '{spec.name}' holds NaN", "Remove or mend those samples.")
+        scale, zero = _by_plane(grid or spec.pixel_grid())
+        return np.asarray(np.rint(floats / scale + zero).clip(0, 255), np.uint8)
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    values: tuple[InputArray, ...]
+    """One for each input."""
+    name: str
+    """For people: the file's path within its folder, or a place in an array."""
+
+
+def stack_samples(samples: Sequence[Sequence[Array]]) -> tuple[Array, ...]:
+    """From arrays by sample, then tensor, to one array for each tensor with a first axis over samples."""
+    return tuple(np.stack(arrays) for arrays in zip(*samples, strict=True))
+
+
+def _by_plane(grid: CodeGrid) -> CodeGrid:
+    scale, zero = (np.asarray(part, np.float32).reshape(-1, 1, 1) for part in grid)
+    return scale, zero

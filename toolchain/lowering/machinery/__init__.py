@@ -1,0 +1,1 @@
+"""How maps lie in KPU RAM, and the layers that move, join, frame and transfer them."""

@@ -1,0 +1,101 @@
+"""The state that lowering rules share, and the way they choose between alternatives.
+
+Steps are immutable and a program keeps only what its outputs need, so a rule builds each alternative in
+full, prices it, and forgets the losers.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import TypeVar, cast
+
+import numpy as np
+
+from kpuc.toolchain.cpu.select import lower_on_cpu
+from kpuc.toolchain.ir.graph import upstream
+from kpuc.toolchain.ir.layer import Layer
+from kpuc.toolchain.lowering.costs import step_cost
+from kpuc.toolchain.lowering.machinery.maps import Map
+from kpuc.toolchain.program.kpu_steps import KpuConv
+from kpuc.toolchain.program.program import Inexpressible, holds_codes
+from kpuc.toolchain.target import Target
+
+Step = TypeVar("Step", bound=Layer)
+Result = TypeVar("Result")
+
+
+class Unavailable(Exception):
+    """This way of lowering a layer does not apply. The message says why, in a user's terms."""
+
+
+class Builder:
+    def __init__(self, target: Target, piece_lines: int) -> None:
+        self.target = target
+        self.piece_lines = piece_lines
+        """Tensors are cut by channels into pieces of at most this size, so that less is live at once."""
+        self.origin: tuple[str, ...] = ()
+        """Of the layer that is being lowered."""
+        self._kept: set[Layer] = set()
+        self._kept_weights: set[int] = set()
+        self._coded: set[Layer] = set()
+        self._shared: dict[tuple[object, ...], Layer] = {}
+        self._ranks: dict[Layer, int] = {}
+
+    @property
+    def may_view(self) -> bool:
+        """Whether a layer may read anything but one whole tensor. No shipped file does."""
+        return not self.target.conservative
+
+    def shared(self, step: Step) -> Step:
+        """The step, or an equal one that was made before."""
+        values = (v.tobytes() if isinstance(v, np.ndarray) else v for v in step.attributes().values())
+        return cast(Step, self._shared.setdefault((type(step), step.inputs, *values), step))
+
+    def rank(self, tensor: Layer) -> int:
+        """One order for all joins, so that they seldom ask for different neighbours."""
+        return self._ranks.setdefault(tensor, len(self._ranks))
+
+    def on_cpu(self, layer: Layer, *, coded: bool) -> Layer:
+        layer = layer if layer.origin else replace(layer, origin=self.origin)
+        return lower_on_cpu(layer, self.target, coded=coded)
+
+    def keep(self, roots: Iterable[Layer]) -> None:
+        """From now on these steps count as paid for."""
+        steps = self._new_steps(roots)
+        self._kept.update(steps)
+        self._kept_weights.update(id(step.weights) for step in steps if isinstance(step, KpuConv))
+
+    def cost(self, roots: Iterable[Layer]) -> float:
+        return sum(
+            step_cost(step, self.target, coded=step in self._coded)
+            for step in self._new_steps(roots)
+            # A layer that has taken on a curve or a pool replaces one that is paid for.
+            if not (isinstance(step, KpuConv) and id(step.weights) in self._kept_weights)
+        )
+
+    def cheapest(
+        self, ways: Sequence[Callable[[], Result]], roots: Callable[[Result], Iterable[Layer]]
+    ) -> Result:
+        """The best result among the ways that apply. If none does, raises the first one's reason."""
+        if len(ways) == 1:
+            return ways[0]()
+        priced: list[tuple[float, Result]] = []
+        reasons: list[Exception] = []
+        for way in ways:
+            try:
+                result = way()
+                priced.append((self.cost(roots(result)), result))
+            except (Unavailable, Inexpressible) as reason:
+                reasons.append(reason)
+        if not priced:
+            raise reasons[0]
+        return min(priced, key=lambda pair: pair[0])[1]
+
+    def cheapest_map(self, *ways: Callable[[], Map]) -> Map:
+        return self.cheapest(ways, lambda result: result.tensors)
+
+    def _new_steps(self, roots: Iterable[Layer]) -> list[Layer]:
+        steps = list(upstream(roots, self._kept))
+        for step in steps:
+            if holds_codes(step, self._coded):
+                self._coded.add(step)
+        return steps

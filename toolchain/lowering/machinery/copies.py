@@ -1,0 +1,160 @@
+"""Layers that pass codes through unchanged: to slide a map, to pool it, or to move its rows."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import accumulate
+
+import numpy as np
+
+from kpuc.toolchain.chip import CHANNELS, PoolType, tensor_lines
+from kpuc.toolchain.ir.arrays import Pair
+from kpuc.toolchain.lowering.machinery.builder import Builder, Unavailable
+from kpuc.toolchain.lowering.machinery.frames import Axis
+from kpuc.toolchain.lowering.machinery.maps import Map, Plane
+from kpuc.toolchain.lowering.machinery.views import Span, block_size, group_size, side_by_side, span_over
+from kpuc.toolchain.program.cells import UNUSED, Region
+from kpuc.toolchain.program.kpu_steps import Block, Fill, KpuConv, KpuCopy, KpuStep, Stack, View
+
+
+def plain_copy(x: KpuStep, origin: tuple[str, ...], offset: Pair = (0, 0), fill: Fill = "junk") -> KpuCopy:
+    return KpuCopy(x=x, depthwise=True, picks=np.arange(x.shape[0]), offset=offset, fill=fill, origin=origin)
+
+
+def depthwise_batches(b: Builder, x: Map) -> Iterator[list[Span]]:
+    """The inputs of the depthwise layers that cover a map. The small pieces that pooling leaves share one."""
+    batch: list[Span] = []
+    for tensor in sorted(x.tensors, key=b.rank):
+        span = span_over(b, tensor, x.tensors[tensor])
+        slots = sum(each.slots for each in (*batch, span))
+        if batch and not (
+            b.may_view
+            and _are_pieces(batch[-1], span)
+            and slots <= CHANNELS.most
+            and tensor_lines(slots, *x.extents) <= b.piece_lines
+        ):
+            yield batch
+            batch = []
+        batch.append(span)
+    yield batch
+
+
+def _are_pieces(first: Span, second: Span) -> bool:
+    copies = all(isinstance(s.tensor, KpuCopy) and not s.tensor.depthwise for s in (first, second))
+    return copies and first.has_tail and second.has_head and first.tensor.origin == second.tensor.origin
+
+
+def slid(b: Builder, x: Map, offset: Pair, fill: Fill) -> Map:
+    """Each cell takes the one at `offset` from it. The caller knows what that does to the frame."""
+    new: dict[Plane, Plane] = {}
+    for spans in depthwise_batches(b, x):
+        source = side_by_side(b, spans, x.extents)
+        copy = b.shared(plain_copy(source.step, b.origin, offset, fill))
+        for tensor, _ in spans:
+            for channel in x.tensors[tensor]:
+                new[Plane(tensor, channel)] = Plane(copy, source.position(Plane(tensor, channel)))
+    return x.moved(new, x.rows, x.columns)
+
+
+def in_one_tensor(b: Builder, x: Map) -> Map:
+    """A scattered map copied together where it fits, so that each later depthwise layer is needed once."""
+    spans = [span_over(b, tensor, channels) for tensor, channels in x.tensors.items()]
+    slots = sum(span.slots for span in spans)
+    too_large = slots > CHANNELS.most or tensor_lines(slots, *x.extents) > b.piece_lines
+    if len(spans) == 1 or too_large or not b.may_view:
+        return x
+    pieces = [plain_copy(side_by_side(b, [span], x.extents).step, b.origin) for span in spans]
+    starts = [0, *accumulate(span.slots for span in spans)]
+    blocks = (
+        Block(range(p.shape[0]), range(x.rows.extent), start)
+        for p, start in zip(pieces, starts, strict=False)
+    )
+    dims = (starts[-2] + pieces[-1].shape[0], *x.extents)
+    stack = Stack(parts=tuple(pieces), blocks=tuple(blocks), dims=dims, origin=b.origin)
+    bases = {span.tensor: start - span.channels.start for span, start in zip(spans, starts, strict=False)}
+    return x.moved(
+        {plane: Plane(stack, bases[plane.tensor] + plane.channel) for plane in x.planes}, x.rows, x.columns
+    )
+
+
+def pooled(
+    b: Builder, x: Map, pool: PoolType, rows: Axis, columns: Axis, offset: Pair = (0, 0), row_offset: int = 0
+) -> Map:
+    """Pool a map, in the layers that make it where they can. The result has `rows` and `columns`."""
+    new: dict[Plane, Plane] = {}
+    for tensor, channels in x.tensors.items():
+        if (
+            x.exclusive
+            and isinstance(tensor, KpuConv)
+            and not (tensor.depthwise or tensor.pool or any(offset) or row_offset)
+            and tensor.shape[1:] == x.extents
+        ):
+            valid = Region(rows.valid, columns.valid)
+            name = tensor.tensor if pool.kind == "pick" and x.region == tensor.valid else ""
+            fused = replace(tensor, pool=pool, computed=x.region, valid=valid, tensor=name)
+            new |= {Plane(tensor, channel): Plane(fused, channel) for channel in channels}
+            continue
+        for block in copy_blocks(b, channels, x.extents, kernel=3 if any(offset) else 1):
+            copy = dense_copy(b, tensor, block, x.extents, row_offset=row_offset)
+            copy = b.shared(replace(copy, pool=pool, offset=offset, fill="lowest" if any(offset) else "junk"))
+            new |= {Plane(tensor, channel): Plane(copy, index) for index, channel in enumerate(block)}
+    return x.moved(new, rows, columns)
+
+
+def copy_blocks(
+    b: Builder, channels: list[int], extents: Pair, kernel: int = 1, most: int = CHANNELS.most
+) -> list[list[int]]:
+    covered = channels[-1] - channels[0] + 1
+    size = min(most, block_size(b, extents, len(channels), inputs=covered, least_inputs=1, kernel=kernel))
+    return [channels[start : start + size] for start in range(0, len(channels), size)]
+
+
+def dense_copy(
+    b: Builder, tensor: KpuStep, channels: list[int], extents: Pair, *, spare: int = 0, row_offset: int = 0
+) -> KpuCopy:
+    """Only a dense layer can pool, pack scattered channels, or add `spare` ones."""
+    source = side_by_side(b, [span_over(b, tensor, channels)], extents, row_offset)
+    picks = [source.position(Plane(tensor, channel)) for channel in channels] + [UNUSED] * spare
+    return KpuCopy(x=source.step, depthwise=False, picks=np.array(picks), origin=b.origin)
+
+
+def stacked(b: Builder, strips: Sequence[tuple[Map, range, int]], rows: Axis) -> Map:
+    """A map of a new height, from (map, its physical rows, the row where they go).
+
+    One group of channels is a tensor of any height at any row, so each group takes one small layer.
+    """
+    if not b.may_view:
+        raise Unavailable("--conservative moves rows only through main memory")
+    first = strips[0][0]
+    width = first.columns.extent
+    by_group: dict[KpuStep, dict[int, list[int]]] = {}
+    for index, (tensor, channel) in enumerate(first.planes):
+        by_group.setdefault(tensor, {}).setdefault(channel // group_size(tensor), []).append(index)
+    planes: dict[int, Plane] = {}
+    for tensor, groups in by_group.items():
+        size = group_size(tensor)
+        pieces, blocks, slots = [], [], {}
+        for number, members in enumerate(groups.values()):
+            # Channels that are the same plane in every strip need only one slot.
+            distinct = list(dict.fromkeys(tuple(x.planes[i] for x, _, _ in strips) for i in members))
+            for index in members:
+                slots[index] = number * size + distinct.index(tuple(x.planes[index] for x, _, _ in strips))
+            for wanted, (_, strip_rows, to_row) in zip(zip(*distinct, strict=True), strips, strict=True):
+                pieces.append(_group_copy(b, wanted, strip_rows, width))
+                blocks.append(Block(range(len(wanted)), range(len(strip_rows)), number * size, to_row))
+        dims = (max(slots.values()) + 1, rows.extent, width)
+        stack = Stack(parts=tuple(pieces), blocks=tuple(blocks), dims=dims, origin=b.origin)
+        planes |= {index: Plane(stack, slot) for index, slot in slots.items()}
+    return Map(tuple(planes[index] for index in range(len(planes))), rows, first.columns.filled("junk"))
+
+
+def _group_copy(b: Builder, planes: Sequence[Plane], rows: range, width: int) -> KpuCopy:
+    tensor, size = planes[0].tensor, group_size(planes[0].tensor)
+    start = planes[0].channel // size * size
+    picks = [plane.channel - start for plane in planes]
+    if len(picks) > size or any(
+        p.tensor is not tensor or not start <= p.channel < start + size for p in planes
+    ):
+        raise Unavailable("the strips' channels lie in different orders")
+    channels = range(start, start + max(picks) + 1)
+    view = View(parts=(tensor,), blocks=(Block(channels, rows),), dims=(len(channels), len(rows), width))
+    return KpuCopy(x=view, depthwise=picks == list(range(len(picks))), picks=np.array(picks), origin=b.origin)

@@ -1,0 +1,68 @@
+"""Work that a layer's batch norm and activation table do for nothing."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from kpuc.toolchain.ir.expression import Expr
+from kpuc.toolchain.ir.layer import Layer
+from kpuc.toolchain.lowering.machinery.builder import Builder
+from kpuc.toolchain.lowering.machinery.linear import scaled
+from kpuc.toolchain.lowering.machinery.maps import Map, Plane
+from kpuc.toolchain.program.cells import UNUSED
+from kpuc.toolchain.program.kpu_steps import KpuConv, KpuStep
+from kpuc.toolchain.rewrites.formulas import MOST_OPERATIONS
+from kpuc.toolchain.rewrites.labels import merged_origins
+
+
+def curved(b: Builder, x: Map, function: Expr, known_range: tuple[float, float] | None = None) -> Map:
+    """The function as the activation of the map's own layers, or else of a depthwise layer."""
+    rest = [index for index, plane in enumerate(x.planes) if not _can_take(x, plane.tensor, function)]
+    if rest:
+        ones = np.ones(len(rest), np.float32)
+        fresh = dict(zip(rest, scaled(b, x.with_channels(rest), ones, 0 * ones).planes, strict=True))
+        x = replace(x, planes=tuple(fresh.get(index, plane) for index, plane in enumerate(x.planes)))
+    result = _changed(
+        x, lambda conv: replace(conv, curve=function.after(conv.curve), known_range=known_range)
+    )
+    return Map(result.planes, x.rows.filled("junk"), x.columns.filled("junk"))
+
+
+def can_fuse(x: Map, function: Expr) -> bool:
+    return all(_can_take(x, tensor, function) for tensor in x.tensors)
+
+
+def labelled(x: Map, layer: Layer) -> Map:
+    """Record in the map's own layers which of the model's tensors they now hold."""
+    if not x.exclusive or layer.shape[1:2] != x.shape[:1]:
+        return x
+
+    def label(conv: KpuConv) -> KpuConv:
+        channels = np.full(conv.shape[0], UNUSED)
+        for index, plane in enumerate(x.planes):
+            if plane.tensor is conv:
+                channels[plane.channel] = index
+        origin = merged_origins(conv.origin, layer.origin)
+        is_whole = conv.valid == x.region
+        return replace(conv, channels=channels, origin=origin, tensor=layer.tensor if is_whole else "")
+
+    return _changed(x, label)
+
+
+def _can_take(x: Map, tensor: KpuStep, function: Expr) -> bool:
+    return (
+        x.exclusive
+        and isinstance(tensor, KpuConv)
+        and (tensor.pool.kind == "pick" or (tensor.pool.kind == "max" and _is_clamp(function)))
+        and tensor.curve.size * function.size <= max(MOST_OPERATIONS, function.size)
+    )
+
+
+def _is_clamp(function: Expr) -> bool:
+    return function.clamp_bounds() is not None
+
+
+def _changed(x: Map, change: Callable[[KpuConv], KpuConv]) -> Map:
+    new = {tensor: change(tensor) if isinstance(tensor, KpuConv) else tensor for tensor in x.tensors}
+    return replace(x, planes=tuple(Plane(new[tensor], channel) for tensor, channel in x.planes))

@@ -1,0 +1,134 @@
+"""Any convolution as the KPU's 1×1 and 3×3 layers of stride 1."""
+
+from collections.abc import Callable, Sequence
+from itertools import product
+
+import numpy as np
+
+from kpuc.toolchain.chip import KPU_LINES, PoolType, tensor_lines
+from kpuc.toolchain.ir.arrays import Floats, Ints, Pair
+from kpuc.toolchain.ir.windows import Window
+from kpuc.toolchain.lowering.machinery.builder import Builder, Unavailable
+from kpuc.toolchain.lowering.machinery.copies import in_one_tensor, slid
+from kpuc.toolchain.lowering.machinery.linear import Linear, dense, depthwise, scaled, summed
+from kpuc.toolchain.lowering.machinery.maps import Map
+from kpuc.toolchain.lowering.machinery.reframing import compact, joined, pick_pool, ready_to_pick, reframed
+from kpuc.toolchain.lowering.machinery.taps import TapPlan, best_plan
+from kpuc.toolchain.program.kpu_steps import Fill
+
+_MOST_COPIES = 100
+MOST_COPY_LINES = KPU_LINES * 7 // 8
+# With more filters than this for each channel, a depthwise layer for each filter cannot pay.
+_MOST_MULTIPLIER = 4
+
+
+def convolved(b: Builder, x: Map, weights: Floats, bias: Floats, window: Window) -> Map:
+    """The result may have its stride still pending, for the next layer to apply."""
+    outputs, terms = weights.shape[:2]
+    groups = len(x.planes) // terms
+    reads = np.arange(len(x.planes)).reshape(groups, terms)
+    reads = reads if groups == 1 else np.repeat(reads, outputs // groups, axis=0)
+    per_channel = terms == 1 and groups > 1 and outputs <= _MOST_MULTIPLIER * groups
+    if per_channel:
+        x = x.with_channels(reads[:, 0])
+    if window.size == (1, 1) and not window.is_padded:
+        x = x.strided(window.strides)
+        return (
+            scaled(b, x, weights.ravel(), bias)
+            if per_channel
+            else _pointwise(b, x, Linear(weights, bias, reads))
+        )
+    x = compact(b, x)
+    if max(window.span(0), window.span(1)) > 3:
+        x = in_one_tensor(b, x)
+    if per_channel:
+        return _depthwise_window(b, x, weights, bias, window)
+    ways = [lambda: _dense_window(b, x, weights, bias, reads, window, halve=False)]
+    counts = window.counts(*x.shape[1:])
+    if max(counts) > 1 and all(s % 2 == 0 or n == 1 for s, n in zip(window.strides, counts, strict=True)):
+        ways.append(lambda: _dense_window(b, x, weights, bias, reads, window, halve=True))
+    return _cheapest_once_compact(b, ways)
+
+
+def _pointwise(b: Builder, x: Map, linear: Linear) -> Map:
+    if x.is_compact:
+        return dense(b, x, linear)
+
+    def picking() -> Map:
+        ready, pool, row_offset = ready_to_pick(b, x)
+        return dense(b, ready, linear, pool, row_offset)
+
+    ways = [lambda: dense(b, compact(b, x), linear)]
+    # A large map is better shrunk piece by piece than held whole.
+    if tensor_lines(len(x.planes), *x.extents) <= 2 * b.piece_lines:
+        ways += [picking, lambda: dense(b, x, linear)]
+    return _cheapest_once_compact(b, ways)
+
+
+def _cheapest_once_compact(b: Builder, ways: Sequence[Callable[[], Map]]) -> Map:
+    """What is left of the stride is priced but not applied, so that the layer can still take its curve."""
+    return b.cheapest(ways, lambda result: compact(b, result).tensors)
+
+
+def _dense_window(
+    b: Builder, x: Map, weights: Floats, bias: Floats, reads: Ints, window: Window, *, halve: bool
+) -> Map:
+    copies, kernels = _copies(b, x, weights, window, halve=halve)
+    if len(copies) > 1 and len(copies) * tensor_lines(len(x.planes), *copies[0].extents) > MOST_COPY_LINES:
+        raise Unavailable(f"the shifted copies for its {window} kernel do not fit in KPU RAM")
+    all_copies = joined(b, copies)
+    all_reads = np.hstack([reads + index * len(x.planes) for index in range(len(copies))])
+    all_kernels = np.concatenate(kernels, axis=1)
+    if not np.delete(all_kernels.reshape(-1, 9), 4, axis=1).any():
+        all_kernels = all_kernels[:, :, 1:2, 1:2]
+    linear = Linear(all_kernels, bias, all_reads)
+    return dense(b, all_copies, linear, pick_pool(all_copies.columns) if halve else PoolType.NONE)
+
+
+def _depthwise_window(b: Builder, x: Map, weights: Floats, bias: Floats, window: Window) -> Map:
+    copies, kernels = _copies(b, x, weights, window, halve=False)
+    if len(copies) == 1:
+        return depthwise(b, copies[0], kernels[0][:, 0], bias)
+    parts = [
+        depthwise(b, copy, k[:, 0], np.zeros_like(bias)) for copy, k in zip(copies, kernels, strict=True)
+    ]
+    return summed(b, joined(b, parts), np.ones((len(bias), len(parts)), np.float32), bias)
+
+
+def _copies(
+    b: Builder, x: Map, weights: Floats, window: Window, *, halve: bool
+) -> tuple[list[Map], list[Floats]]:
+    """Shifted copies of the map, framed where the results will lie, and the 3×3 kernels to apply to each."""
+    rows, columns = (
+        best_plan(axis, window, index, halve=halve, conservative=b.target.conservative)
+        for index, axis in enumerate((x.rows, x.columns))
+    )
+    if len(rows.copies) * len(columns.copies) > _MOST_COPIES:
+        raise Unavailable(f"its {window} kernel needs over {_MOST_COPIES} shifted copies of the input")
+    shifted = {(0, 0): reframed(b, x, rows.source, columns.source)}
+    copies, kernels = [], []
+    for shift in product(sorted(rows.copies), sorted(columns.copies)):
+        copy = _shifted(b, shifted, shift, "zero" if window.is_padded else "junk")
+        copies.append(copy.framed(rows.result, columns.result))
+        kernels.append(_kernel(weights, rows, columns, shift))
+    return copies, kernels
+
+
+def _shifted(b: Builder, known: dict[Pair, Map], shift: Pair, fill: Fill) -> Map:
+    path = []
+    while shift not in known:
+        # Diagonal steps come last, so that the straight stretch is shared.
+        step = (int(np.sign(shift[0])), int(np.sign(shift[1])))
+        path.append((shift, step))
+        shift = (shift[0] - step[0], shift[1] - step[1])
+    x = known[shift]
+    for shift, step in reversed(path):
+        x = known[shift] = slid(b, x, step, fill)
+    return x
+
+
+def _kernel(weights: Floats, rows: TapPlan, columns: TapPlan, shift: Pair) -> Floats:
+    kernel = np.zeros((*weights.shape[:2], 3, 3), np.float32)
+    for (row, y), (column, x) in product(rows.copies[shift[0]].items(), columns.copies[shift[1]].items()):
+        kernel[:, :, y + 1, x + 1] = weights[:, :, row, column]
+    return kernel
