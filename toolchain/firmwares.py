@@ -1,6 +1,6 @@
-"""The stock firmwares, and every way in which they differ."""
+"""The stock firmwares, and every way in which they differ. Code asks a field, never which firmware it has."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 Version = Literal[3, 4]
@@ -20,7 +20,18 @@ class Firmware:
     copies_dense_weights: bool
     """v3's FULLY_CONNECTED takes a heap copy of its weights on every run."""
     applies_dense_activation: bool
+    drops_last_download_byte: bool = False
+    """In v3, of a download whose width is a multiple of 64."""
     reads_every_output: bool = True
+    """False gives only output 0."""
+    output_type: Literal["own", "float", "last layer"] = "own"
+    """How it reads an output's bytes. "last layer" is that layer's type for all in v3, and float in v4."""
+    needs_output_shapes: bool = False
+    """It runs a v4 file only once the program has declared each output as floats in three dimensions."""
+    api: Literal["c", "maixpy", "canmv"] = "c"
+    """What programs are written against: the SDK's C, or one of the two MicroPython modules."""
+    has_file_system: bool = False
+    """At the end of the flash, where models must not go."""
 
 
 SDK = Firmware(
@@ -40,15 +51,14 @@ MAIXPY = Firmware(
     downloads_by_dma=False,
     copies_dense_weights=False,
     applies_dense_activation=False,
+    drops_last_download_byte=True,
+    output_type="last layer",
+    needs_output_shapes=True,
+    api="maixpy",
+    has_file_system=True,
 )
-MAIXPY_MINIMUM = Firmware(
-    name="maixpy-minimum",
-    title="MaixPy minimum",
-    versions=(3,),
-    budget_bytes=3 * _MIB,
-    downloads_by_dma=False,
-    copies_dense_weights=False,
-    applies_dense_activation=False,
+MAIXPY_MINIMUM = replace(
+    MAIXPY, name="maixpy-minimum", title="MaixPy minimum", versions=(3,), budget_bytes=3 * _MIB
 )
 CANMV = Firmware(
     name="canmv",
@@ -59,5 +69,8 @@ CANMV = Firmware(
     copies_dense_weights=True,
     applies_dense_activation=True,
     reads_every_output=False,
+    output_type="float",
+    api="canmv",
+    has_file_system=True,
 )
 FIRMWARES = {firmware.name: firmware for firmware in (SDK, MAIXPY, MAIXPY_MINIMUM, CANMV)}

@@ -4,7 +4,7 @@ from kpuc.packaging.flashed import FlashedModel
 from kpuc.packaging.known_answer import PATTERN_LAYOUT
 from kpuc.packaging.source_text import fill, number_lines
 from kpuc.reports.ports import Port
-from kpuc.toolchain.firmwares import CANMV, Firmware
+from kpuc.toolchain.firmwares import Firmware
 from kpuc.validation.firmwares import declared_shape
 
 _CAMERA_WIDTH, _CAMERA_HEIGHT = 320, 240
@@ -83,12 +83,11 @@ def _known_answer_test(model: FlashedModel, firmware: Firmware, kfpkg: str) -> s
 
 
 def _head(model: FlashedModel, firmware: Firmware, kfpkg: str, purpose: str, modules: list[str]) -> str:
-    if firmware is CANMV:
+    if firmware.api == "canmv":
         runtime, imports = fill("canmv.py"), [*(f"import {name}" for name in modules), "from maix import KPU"]
     else:
-        declared = (
-            tuple(declared_shape(port.size_bytes) for port in model.outputs) if model.version == 4 else ()
-        )
+        declares = firmware.needs_output_shapes and model.version == 4
+        declared = tuple(declared_shape(port.size_bytes) for port in model.outputs) if declares else ()
         runtime = fill("maixpy.py", declared=declared, readable=model.readable)
         imports = [*(f"import {name}" for name in sorted({*modules, "struct"})), "import KPU as kpu"]
     outputs = (model.outputs[index] for index in model.readable)

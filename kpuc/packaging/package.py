@@ -20,7 +20,7 @@ from kpuc.reports.inspection import Inspection, inspect_kmodel
 from kpuc.reports.text import printable
 from kpuc.simulator.simulate import Simulator
 from kpuc.toolchain.errors import KmodelError, OptionError
-from kpuc.toolchain.firmwares import SDK, Firmware
+from kpuc.toolchain.firmwares import Firmware
 from kpuc.validation.validate import Budget
 
 
@@ -60,7 +60,7 @@ def package_models(
     placements = place_in_flash(
         {f"{name}.kmodel": model.data for name, model in zip(names, models, strict=True)},
         start=address,
-        stop=FLASH_BYTES if firmware == SDK else FILE_SYSTEM_START,
+        stop=FILE_SYSTEM_START if firmware.has_file_system else FLASH_BYTES,
     )
     kfpkg = f"{names[0] if len(names) == 1 else 'models'}.kfpkg"
     files = {kfpkg: write_kfpkg(placements)} | {each.file_name: each.data for each in placements}
@@ -132,7 +132,7 @@ def _crowding(inspections: Sequence[Inspection]) -> list[str]:
 
 
 def _sources(models: Sequence[FlashedModel], firmware: Firmware, kfpkg: str) -> dict[str, str]:
-    if firmware == SDK:
+    if firmware.api == "c":
         return sdk.sources(models, kfpkg) if models else {}
     return {
         name: text for model in models for name, text in micropython.scripts(model, firmware, kfpkg).items()
@@ -147,5 +147,5 @@ def _readme(placements: Sequence[Placement], firmware: Firmware, kfpkg: str) -> 
         kfpkg=kfpkg,
         placements="\n".join(rows),
         flash_command=_flash_command(kfpkg),
-        steps=fill("steps_sdk.txt" if firmware == SDK else "steps_micropython.txt").rstrip(),
+        steps=fill("steps_sdk.txt" if firmware.api == "c" else "steps_micropython.txt").rstrip(),
     )

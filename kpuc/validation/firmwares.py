@@ -1,18 +1,17 @@
-"""Whether each stock firmware can load a file, hold it, run it and hand over its outputs."""
+"""Whether a firmware can load a file, hold it, run it and hand over its outputs."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from kpuc.emitters.kmodel import v3
 from kpuc.emitters.kmodel.model import Kmodel, KmodelV4
-from kpuc.emitters.kmodel.regions import Region, output_regions
+from kpuc.emitters.kmodel.regions import output_regions
 from kpuc.toolchain.chip import DMA_BYTES, DMA_COLUMNS, LINE_BYTES, MAIN_RAM_BYTES
-from kpuc.toolchain.firmwares import MAIXPY, MAIXPY_MINIMUM, Firmware
+from kpuc.toolchain.firmwares import Firmware
 from kpuc.validation.problems import Problem
 from kpuc.validation.steps import Step
 from kpuc.validation.unwritten import has_short_download
 
-_MAIXPY_BUILDS = (MAIXPY, MAIXPY_MINIMUM)
 _MOST_DECLARED = 65_535
 # MaixPy reads every v3 output as bytes if the file's last layer is one of these, and otherwise as floats.
 _ENDS_IN_BYTES = (
@@ -106,17 +105,17 @@ def declared_shape(size_bytes: int) -> tuple[int, int, int] | None:
 
 def _readable_outputs(model: Kmodel, firmware: Firmware) -> tuple[int, ...]:
     outputs = output_regions(model)
+    is_v4 = isinstance(model, KmodelV4)
+    if is_v4 and firmware.needs_output_shapes and not all(declared_shape(out.size_bytes) for out in outputs):
+        return ()
     if not firmware.reads_every_output:
-        return _of_type(outputs[:1], "float32")
-    if firmware not in _MAIXPY_BUILDS:
+        outputs = outputs[:1]
+    if firmware.output_type == "own":
         return tuple(range(len(outputs)))
-    if isinstance(model, KmodelV4):
-        sizes = {out.size_bytes for out in outputs}
-        return _of_type(outputs, "float32") if all(map(declared_shape, sizes)) else ()
-    return _of_type(outputs, "uint8" if isinstance(model.layers[-1], _ENDS_IN_BYTES) else "float32")
-
-
-def _of_type(outputs: Sequence[Region], dtype: str) -> tuple[int, ...]:
+    in_bytes = (
+        firmware.output_type == "last layer" and not is_v4 and isinstance(model.layers[-1], _ENDS_IN_BYTES)
+    )
+    dtype = "uint8" if in_bytes else "float32"
     return tuple(index for index, out in enumerate(outputs) if out.dtype.name == dtype)
 
 
@@ -127,7 +126,7 @@ def _output_problems(count: int, readable: tuple[int, ...], firmware: Firmware) 
         why = "it gives all outputs one type, and needs a v4 output to be a whole block of floats"
         remedy = "Make every output float, and end the file with a float layer."
     else:
-        why = "it gives only output 0, as floats"
+        why = "it gives only output 0" + ", as floats" * (firmware.output_type == "float")
         remedy = "Join the outputs into one float tensor with a Concat, or choose one with --output."
     message = f"{firmware.title} can read {len(readable)} of the {count} output(s): {why}."
     yield Problem("warning", "outputs", message, remedy)
@@ -140,7 +139,7 @@ def _quirk_problems(
         layer = step.layer
         if isinstance(layer, v3.FullyConnected) and layer.act and not firmware.applies_dense_activation:
             yield step.warning("ignored", f"{firmware.title} ignores the activation", rebuild)
-        if firmware in _MAIXPY_BUILDS and short_download_matters and has_short_download(step):
+        if firmware.drops_last_download_byte and short_download_matters and has_short_download(step):
             what = f"{firmware.title} leaves out the download's last byte, as the width is a multiple of 64"
             yield step.warning("short-download", what, rebuild)
         if firmware.downloads_by_dma and (oddity := _dma_oddity(step)):

@@ -103,6 +103,8 @@ def validate_model(
         problems.append(_from_error("sidecar", sidecar))
     elif sidecar and (problem := sidecar_problem(model, data, sidecar)):
         problems.append(problem)
+    # A changed profile takes the place of the stock one whose name it has.
+    firmwares = FIRMWARES | {firmware.name: firmware}
     verdicts = (
         verdict(
             model,
@@ -112,7 +114,7 @@ def validate_model(
             budget_bytes=ram_bytes if each == firmware and ram_bytes != "default" else each.budget_bytes,
             short_download_matters=short_download_matters,
         )
-        for each in FIRMWARES.values()
+        for each in firmwares.values()
     )
     return Validation(firmware=firmware, file_problems=tuple(problems), verdicts=tuple(verdicts))
 

@@ -3,11 +3,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from kpuc.emitters.flash import FILE_SYSTEM_START
 from kpuc.emitters.kmodel import v3
 from kpuc.emitters.kmodel.file import write_kmodel
 from kpuc.packaging.package import Model, package_models
 from kpuc.packaging.source_text import identifiers
-from kpuc.toolchain.errors import FitError, KmodelError
+from kpuc.toolchain.errors import FitError, KmodelError, OptionError
 from kpuc.toolchain.firmwares import CANMV, MAIXPY, MAIXPY_MINIMUM, SDK
 from tests.support.sound_files import (
     HOSTILE,
@@ -142,3 +143,16 @@ def test_a_model_with_two_inputs_is_flashed_without_a_program():
     package = package_of(replace(model, inputs=model.inputs * 2, input_shapes=model.input_shapes * 2), SDK)
     assert sorted(package.files) == ["README.txt", "net.kfpkg", "net.kmodel"]
     assert "no example" in package.warnings[-1]
+
+
+@pytest.mark.parametrize("stock", [SDK, MAIXPY, CANMV], ids=lambda firmware: firmware.name)
+def test_a_changed_profile_gets_the_same_package(stock):
+    changed = replace(stock, name="mine", budget_bytes=1 << 20)
+    assert package_of(sound_v4(), changed).files == package_of(sound_v4(), stock).files
+
+
+def test_only_a_file_system_keeps_models_from_the_end_of_the_flash():
+    late = {"address": FILE_SYSTEM_START}
+    assert package_of(sound_v3(), replace(MAIXPY, has_file_system=False), **late).placements
+    with pytest.raises(OptionError, match="below 0xd00000"):
+        package_of(sound_v3(), replace(SDK, has_file_system=True), **late)

@@ -5,7 +5,7 @@ import pytest
 
 from kpuc.emitters.kmodel import v3
 from kpuc.emitters.kmodel.file import write_kmodel
-from kpuc.toolchain.firmwares import CANMV, MAIXPY, MAIXPY_MINIMUM
+from kpuc.toolchain.firmwares import CANMV, FIRMWARES, MAIXPY, MAIXPY_MINIMUM, SDK
 from kpuc.validation.firmwares import declared_shape
 from tests.support.kmodels import codes
 from tests.support.sound_files import (
@@ -95,3 +95,36 @@ def test_maixpy_drops_a_byte_unless_a_dummy_channel_takes_the_loss():
 def test_maixpy_ignores_a_dense_activation():
     assert firmwares_with("ignored", dense_v3()) == []
     assert firmwares_with("ignored", dense_v3(act=v3.Act.RELU)) == ["maixpy", "maixpy-minimum"]
+
+
+TWO_TYPES = replace(sound_v3(), outputs=((0, 400), (400, 1600)))
+ODD_BYTES = replace(sound_v4(), outputs=(*sound_v4().outputs, codes(0, 7)))
+WITH_RELU = dense_v3(act=v3.Act.RELU)
+
+
+@pytest.mark.parametrize("stock", FIRMWARES.values(), ids=list(FIRMWARES))
+@pytest.mark.parametrize("name", [{}, {"name": "mine"}], ids=["same name", "new name"])
+def test_a_changed_profile_keeps_its_checks_and_gets_its_own_verdict(stock, name):
+    changed = replace(stock, budget_bytes=100, **name)
+    for model in (sound_v3(width=64), TWO_TYPES, ODD_BYTES, WITH_RELU):
+        assert found(model, firmware=changed) == [("error", "heap", None), *found(model, firmware=stock)]
+        verdicts = validated(model, firmware=changed).to_json()["verdicts"]
+        assert list(verdicts) == [*FIRMWARES, *name.values()]
+        assert verdicts[changed.name]["budget_bytes"] == 100
+
+
+@pytest.mark.parametrize(
+    ("quirk", "model", "check"),
+    [
+        ({"drops_last_download_byte": True}, sound_v3(width=64), "short-download"),
+        ({"applies_dense_activation": False}, WITH_RELU, "ignored"),
+        ({"reads_every_output": False}, sound_v4(), "outputs"),
+        ({"output_type": "float"}, TWO_TYPES, "outputs"),
+        ({"output_type": "last layer"}, TWO_TYPES, "outputs"),
+        ({"needs_output_shapes": True}, ODD_BYTES, "outputs"),
+    ],
+)
+def test_a_field_alone_brings_its_check(quirk, model, check):
+    plain = replace(SDK, downloads_by_dma=False)
+    assert found(model, firmware=plain) == []
+    assert [each for _, each, _ in found(model, firmware=replace(plain, **quirk))] == [check]
