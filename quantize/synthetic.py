@@ -6,7 +6,7 @@ import numpy as np
 from numpy.random import Generator
 
 from kpuc.data.samples import Samples
-from kpuc.quantize.batch_norms import fit_inputs
+from kpuc.quantize.batch_norms import trained_spread
 from kpuc.toolchain.inputs import InputSpec
 from kpuc.toolchain.ir.arrays import Array, Floats
 from kpuc.toolchain.ir.graph import Graph
@@ -20,15 +20,14 @@ _DRAWINGS = 0.12
 def synthetic_samples(specs: tuple[InputSpec, ...], graph: Graph | None = None) -> Samples:
     """Natural-looking pixels for each map, and normal values for any other input.
 
-    Those are standard normal, unless the batch norms of `graph`, as imported, say otherwise.
+    Those are standard normal, unless a batch norm of `graph`, as imported, reads the input.
     """
     random = np.random.default_rng(0)
     arrays = [np.stack([_sample(spec, random) for _ in range(_SAMPLES)]) for spec in specs]
-    if graph:
-        plain = [x for x, spec in zip(graph.inputs, specs, strict=True) if spec.layout == "plain"]
-        for x, (offset, scale) in fit_inputs(graph, plain).items():
-            index = graph.inputs.index(x)
-            arrays[index] = offset + scale * arrays[index].reshape(-1, *x.shape)
+    for index, spec in enumerate(specs):
+        if graph and spec.layout == "plain" and (spread := trained_spread(graph, graph.inputs[index])):
+            mean, deviation = spread
+            arrays[index] = mean + deviation * arrays[index].reshape(-1, *graph.inputs[index].shape)
     return Samples.load(arrays, specs)
 
 
