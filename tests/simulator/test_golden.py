@@ -1,26 +1,22 @@
-"""The vendor runtime's own results, for every folder of the corpus's kmodels."""
+"""The vendor runtime's own results, for every golden folder."""
 
 import json
-import os
 import zlib
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 from kpuc.emitters.kmodel import v3
-from kpuc.emitters.kmodel.file import read_kmodel, write_kmodel
+from kpuc.emitters.kmodel.file import V3_TYPES, V4_TYPES, read_kmodel, write_kmodel
 from kpuc.emitters.kmodel.regions import access
 from kpuc.simulator.backend import Probe
 from kpuc.simulator.simulate import Simulator
-
-ROOT = os.environ.get("KPUC_CORPUS")
-NAMES = sorted(path.parent.name for path in Path(ROOT).glob("kmodels/*/model.kmodel")) if ROOT else ["all"]
+from tests.support.golden import FOLDERS, UNIT_FOLDERS
 
 
-@pytest.fixture(params=NAMES)
-def folder(request, corpus):
-    return corpus / "kmodels" / request.param
+@pytest.fixture(params=FOLDERS)
+def folder(request):
+    return FOLDERS[request.param]
 
 
 def numbered(vectors, prefix):
@@ -33,6 +29,15 @@ def assert_matches(actual, expected):
     else:
         atol = 1e-5 * np.abs(np.nan_to_num(expected)).max()
         np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=atol)
+
+
+def test_the_units_cover_every_layer_type():
+    assert len(UNIT_FOLDERS) == 40
+    models = [read_kmodel((folder / "model.kmodel").read_bytes()) for folder in UNIT_FOLDERS]
+    assert {type(layer) for model in models for layer in model.layers} == {
+        *V3_TYPES.values(),
+        *V4_TYPES.values(),
+    }
 
 
 def test_is_rewritten_byte_for_byte(folder):
@@ -72,8 +77,8 @@ def test_gives_the_golden_outputs_and_layers(folder, backend):
 
 
 @pytest.mark.parametrize("backend", ["cpu", "reference"])
-def test_quantize_rounds_ties_as_the_board_does(corpus, backend):
-    folder = corpus / "kmodels" / "unit_v4_quantize_ties"
+def test_quantize_rounds_ties_as_the_board_does(backend):
+    folder = FOLDERS["unit_v4_quantize_ties"]
     vectors = np.load(folder / "vectors.npz")
     simulator = Simulator((folder / "model.kmodel").read_bytes(), backend)
     for case in (0, 1):

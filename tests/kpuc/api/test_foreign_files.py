@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 
 from tests.support.cli import CLASSIFIER, kpuc
+from tests.support.golden import FOLDERS
 
-FOLDERS = ["v3_iris", "v3_mnist", "v4_iris", "v4_mnist", "unit_v4_binary", "unit_v4_moves_uint8"]
+NAMES = ["v3_iris", "v3_mnist", "v4_iris", "v4_mnist", "unit_v4_binary", "unit_v4_moves_uint8"]
 
 
-@pytest.mark.parametrize("name", FOLDERS)
-def test_run_gives_the_golden_outputs(corpus, tmp_path, name):
-    folder = corpus / "kmodels" / name
+@pytest.mark.parametrize("name", [name for name in NAMES if name in FOLDERS])
+def test_run_gives_the_golden_outputs(tmp_path, name):
+    folder = FOLDERS[name]
     with np.load(folder / "vectors.npz") as vectors:
         case = {key.removeprefix("case0_"): vectors[key] for key in vectors if key.startswith("case0_")}
     np.savez(tmp_path / "in.npz", **{key: value for key, value in case.items() if "input" in key})

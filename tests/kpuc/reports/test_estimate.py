@@ -9,6 +9,7 @@ from kpuc.emitters.kmodel.model import KmodelV3
 from kpuc.reports.estimate import estimate
 from kpuc.toolchain.chip import PoolType
 from kpuc.toolchain.firmwares import MAIXPY
+from tests.support.golden import UNIT_FOLDERS
 from tests.support.sound_files import averaging, sound_v3, sound_v4, with_layer
 
 # The log of a face detector in kendryte/nncase issue 77: input, output channels (None where depthwise),
@@ -61,8 +62,8 @@ def test_slim_320(corpus):
     assert found.kpu_ms == pytest.approx(7.7, rel=0.03)
 
 
-def test_every_layer_type_has_a_cost(corpus):
-    for path in sorted(corpus.glob("kmodels/unit_*/model.kmodel")):
+def test_every_layer_type_has_a_cost():
+    for path in (folder / "model.kmodel" for folder in UNIT_FOLDERS):
         assert all(time.us > 0 for time in estimate(read_kmodel(path.read_bytes())).layers), path
 
 

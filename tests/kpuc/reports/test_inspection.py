@@ -13,6 +13,7 @@ from kpuc.reports.registers import layer_json, render_layer
 from kpuc.reports.terminal import render_inspection, render_time
 from kpuc.reports.verdicts import render_validation
 from kpuc.toolchain.errors import OptionError
+from tests.support.golden import FOLDERS
 from tests.support.sound_files import (
     HOSTILE,
     averaging,
@@ -79,8 +80,8 @@ def test_a_stray_row_keeps_no_neighbour_alive():
     assert [block.readers for block in memory.blocks] == [(0,), (1,), ()]
 
 
-def test_real_files_render_and_their_blocks_never_collide(corpus):
-    for path in sorted(corpus.glob("kmodels/*/model.kmodel")):
+def test_golden_files_render_and_their_blocks_never_collide():
+    for path in (folder / "model.kmodel" for folder in FOLDERS.values()):
         inspection = inspect_kmodel(path.read_bytes())
         for index in range(len(inspection.layers)):
             json.dumps(layer_json(inspection, index), allow_nan=False)

@@ -11,6 +11,7 @@ from kpuc.emitters.kmodel.regions import access
 from kpuc.simulator.backend import Probe
 from kpuc.simulator.simulate import Simulator
 from kpuc.validation.dependence import COPIES_BYTES, spread
+from tests.support.golden import UNIT_FOLDERS
 from tests.support.kmodels import codes, floats, identity_layer
 
 MOVES = COPIES_BYTES | v4.Pad | v4.Transpose | v4.StridedSlice | v3.TensorflowFlatten | v3.KpuRemovePadding
@@ -48,15 +49,15 @@ def marks_and_changes(model, layer, rng):
     return np.broadcast_to(spread(layer, marks, out.shape), out.shape).ravel(), changed
 
 
-def test_every_change_is_foreseen_and_moves_are_exact(corpus):
+def test_every_change_is_foreseen_and_moves_are_exact():
     rng, seen = np.random.default_rng(0), set()
-    for path in sorted(corpus.glob("kmodels/unit_*/model.kmodel")):
-        model = read_kmodel(path.read_bytes())
+    for folder in UNIT_FOLDERS:
+        model = read_kmodel((folder / "model.kmodel").read_bytes())
         for layer in model.layers:
             first, *others = access(layer).reads
             apart = all(each == first or not each.overlaps(first) for each in others)
             if first.memory == Memory.MAIN and apart and not isinstance(layer, v3.KpuAddPadding):
                 marked, changed = marks_and_changes(model, layer, rng)
-                assert (marked == changed if isinstance(layer, MOVES) else marked >= changed).all(), path
+                assert (marked == changed if isinstance(layer, MOVES) else marked >= changed).all(), folder
                 seen.add(type(layer))
     assert {*V3_TYPES.values(), *V4_TYPES.values()} - seen == {v3.KpuConv, v4.KpuConv2D, v3.KpuAddPadding}

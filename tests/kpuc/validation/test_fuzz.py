@@ -22,6 +22,7 @@ from kpuc.reports.registers import layer_json
 from kpuc.reports.terminal import render_inspection
 from kpuc.toolchain.errors import UserError
 from kpuc.validation.validate import validate_kmodel
+from tests.support.golden import UNIT_FOLDERS
 from tests.support.sound_files import HOSTILE, dense_v3, sidecar_for_v3, sound_v3, sound_v4, with_word
 
 ROUNDS = int(os.environ.get("KPUC_FUZZ_ROUNDS", "1"))
@@ -80,8 +81,8 @@ def test_damaged_kmodels(model, tmp_path):
     assert set(fuzz(write_kmodel(model), tmp_path, 40)) == {False, True}
 
 
-def test_damaged_kmodels_of_every_layer_type(corpus, tmp_path):
-    paths = sorted(corpus.glob("kmodels/unit_*/model.kmodel"))
+def test_damaged_kmodels_of_every_layer_type(tmp_path):
+    paths = [folder / "model.kmodel" for folder in UNIT_FOLDERS]
     assert {ran for path in paths for ran in fuzz(path.read_bytes(), tmp_path, 1)} == {False, True}
 
 

@@ -5,11 +5,12 @@ import pytest
 
 from kpuc.simulator.simulate import Simulator
 from kpuc.toolchain.errors import OptionError
-from tests.simulator.test_golden import NAMES, assert_matches, numbered
+from tests.simulator.test_golden import assert_matches, numbered
+from tests.support.golden import FOLDERS
 
 CHANNELS_LAST = "unit_v4_cpu_nhwc"
 # The layers of these use 64-bit integers.
-WIDE = [name for name in NAMES if any(word in name for word in ("_kpu_", "16", "quantize", "v3_conv"))]
+WIDE = [name for name in FOLDERS if any(word in name for word in ("_kpu_", "16", "quantize", "v3_conv"))]
 
 
 def check_folder(folder, cases):
@@ -24,17 +25,17 @@ def check_folder(folder, cases):
             assert_matches(found[case], expected)
 
 
-@pytest.mark.parametrize("name", [name for name in NAMES if name not in (CHANNELS_LAST, *WIDE)])
-def test_gives_the_golden_outputs(corpus, name):
+@pytest.mark.parametrize("name", [name for name in FOLDERS if name not in (CHANNELS_LAST, *WIDE)])
+def test_gives_the_golden_outputs(name):
     # Real models are slow on a software adapter. benchmarks.metal runs their second case too.
-    check_folder(corpus / "kmodels" / name, (0, 1) if name.startswith("unit") else (0,))
+    check_folder(FOLDERS[name], (0, 1) if name.startswith("unit") else (0,))
 
 
 @pytest.mark.parametrize("name", WIDE)
-def test_gives_them_with_either_form_of_integers(corpus, name, either_integers):
-    check_folder(corpus / "kmodels" / name, (0, 1))
+def test_gives_them_with_either_form_of_integers(name, either_integers):
+    check_folder(FOLDERS[name], (0, 1))
 
 
-def test_refuses_the_channels_last_opcodes(corpus):
+def test_refuses_the_channels_last_opcodes():
     with pytest.raises(OptionError, match=r"(?s)layer \d+ \(cpu_.*NHWC.*--backend cpu"):
-        check_folder(corpus / "kmodels" / CHANNELS_LAST, (0,))
+        check_folder(FOLDERS[CHANNELS_LAST], (0,))
