@@ -1,18 +1,18 @@
-"""Faults that the chip would turn into a crash or wrong values, and that the vendor's simulators hide."""
+"""What the simulator refuses to run, as the chip would crash on it or give wrong values."""
 
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from kpuc.emitters.kmodel import v3
-from kpuc.emitters.kmodel.descriptor import descriptor_faults
 from kpuc.emitters.kmodel.fields import Int64s
 from kpuc.emitters.kmodel.kpu import KpuLayer
-from kpuc.emitters.kmodel.model import REBUILD, Kmodel, KpuConv, Layer, capacity_bytes, layer_label
-from kpuc.emitters.kmodel.ranges import Memory
-from kpuc.emitters.kmodel.regions import Region, access, input_regions, output_regions
+from kpuc.emitters.kmodel.model import REBUILD, Kmodel, KpuConv, Layer, layer_label
+from kpuc.emitters.kmodel.regions import access
 from kpuc.simulator.backend import Probe
-from kpuc.toolchain.chip import ACCUMULATOR_BITS, ACCUMULATOR_LIMIT, LINE_BYTES
+from kpuc.simulator.faults.addresses import layer_faults, port_faults, region_faults
+from kpuc.simulator.faults.descriptors import descriptor_faults
+from kpuc.toolchain.chip import ACCUMULATOR_BITS, ACCUMULATOR_LIMIT
 from kpuc.toolchain.errors import KmodelError, OptionError
 
 _REMEDY = "The file would fail on the board too. Build it again; `kpuc validate` lists every problem."
@@ -28,8 +28,8 @@ def require_inside(model: Kmodel, probes: Iterable[Probe]) -> None:
     for probe in probes:
         if not 0 <= probe.layers_run <= layers:
             raise OptionError(f"The kmodel cannot run {probe.layers_run} layers.", f"Choose 0 to {layers}.")
-        for fault in _region_faults(model, probe.region, written=False):
-            raise OptionError(f"The tensor to read lies {fault}.", "`kpuc inspect` shows both memory maps.")
+        for fault in region_faults(model, probe.region, "The tensor to read"):
+            raise OptionError(f"{fault.phrase}.", "`kpuc inspect` shows both memory maps.")
 
 
 def overflow_error(label: str) -> KmodelError:
@@ -72,41 +72,19 @@ def may_overflow(layer: KpuLayer) -> bool:
 
 def _model_faults(model: Kmodel) -> Iterator[str]:
     for index, layer in enumerate(model.layers):
-        for fault in _layer_faults(model, layer):
-            yield f"{layer_label(index, layer)} {fault}"
-    for index, region in enumerate(input_regions(model)):
-        yield from (f"input {index} lies {fault}" for fault in _region_faults(model, region, written=True))
-    for index, region in enumerate(output_regions(model)):
-        yield from (f"output {index} lies {fault}" for fault in _region_faults(model, region, written=False))
+        yield from (f"in {layer_label(index, layer)}, {phrase}" for phrase in _refusals(model, layer))
+    yield from (fault.phrase for fault in port_faults(model))
     if model.layers and isinstance(last := model.layers[-1], v3.KpuConv) and not last.downloads:
         yield "its last layer is a K210_CONV without MAIN_MEM_OUT, so the runtime would miss the end"
 
 
-def _layer_faults(model: Kmodel, layer: Layer) -> Iterator[str]:
-    used = access(layer)
+def _refusals(model: Kmodel, layer: Layer) -> Iterator[str]:
     if isinstance(layer, KpuConv):
-        faults = descriptor_faults(layer.kpu.descriptor, model.weight_bytes)
-        yield from (f"has a wrong descriptor: {fault}" for fault in faults)
-        if used.reads[0].overlaps(used.writes[0]):
-            source, out = (_line_span(region) for region in (used.reads[0], used.writes[0]))
-            yield f"has an input ({source}) and an output ({out}) that overlap in KPU RAM"
-    for region in used.reads:
-        yield from (f"reads {fault}" for fault in _region_faults(model, region, written=False))
-    for region in used.writes:
-        yield from (f"writes {fault}" for fault in _region_faults(model, region, written=True))
-
-
-def _line_span(region: Region) -> str:
-    return f"lines {region.start // LINE_BYTES} to {region.stop // LINE_BYTES - 1}"
-
-
-def _region_faults(model: Kmodel, region: Region, *, written: bool) -> Iterator[str]:
-    name, size = region.memory.phrase, capacity_bytes(model, region.memory)
-    if min(region.shape) < 0:
-        yield f"in {name} with the negative shape {region.shape}"
-    if region.start < 0 or region.touched_stop > size:
-        yield f"outside {name}: bytes {region.start:,} to {region.touched_stop - 1:,}, of {size:,}"
-    if written and region.memory == Memory.CONSTANTS:
-        yield f"in {name}, which is part of the file"
-    if region.start % (alignment := LINE_BYTES if region.in_lines else region.dtype.itemsize):
-        yield f"at byte {region.start:,} of {name}, which is not a multiple of {alignment}"
+        yield from descriptor_faults(layer.kpu.descriptor, model.weight_bytes)
+    for check, phrase in layer_faults(model, layer):
+        # A CPU layer may get away with an overlap, by the order of its loops.
+        if check != "overlap" or isinstance(layer, KpuConv):
+            yield phrase
+    # The kernels take an input whole, also where the runtime never reaches its end.
+    for region in access(layer).reads:
+        yield from (fault.phrase for fault in region_faults(model, region, "the input"))

@@ -9,7 +9,7 @@ import numpy as np
 from kpuc.allocator.memory_map import MemoryMap
 from kpuc.allocator.storage import Job
 from kpuc.emitters.kmodel import kpu
-from kpuc.emitters.kmodel.descriptor import derive_descriptor
+from kpuc.emitters.kmodel.derivation import derive_descriptor
 from kpuc.quantize.program import QuantizedProgram
 from kpuc.toolchain.cpu.costs import element_bytes
 from kpuc.toolchain.ir.arrays import Array

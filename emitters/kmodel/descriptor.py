@@ -1,4 +1,4 @@
-"""The twelve words that start a KPU layer, and the rules that derive them from its shapes."""
+"""The twelve words that start a KPU layer."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -7,14 +7,7 @@ from typing import Annotated, Any, get_args
 from construct import BytesInteger, ExprAdapter
 
 from kpuc.emitters.kmodel.fields import Bits, FieldError
-from kpuc.toolchain.chip import (
-    DOWNLOAD_PIXELS,
-    PoolType,
-    ceil_div,
-    channels_per_line,
-    channels_per_load,
-    lines_per_row,
-)
+from kpuc.toolchain.chip import PoolType
 
 DESCRIPTOR_BYTES = 96
 
@@ -127,90 +120,3 @@ def _encode(descriptor: Descriptor, _: Any) -> int:
 
 
 DESCRIPTOR = ExprAdapter(BytesInteger(DESCRIPTOR_BYTES, swapped=True), _decode, _encode)
-
-
-def derive_descriptor(
-    *,
-    in_shape: MapShape,
-    out_channels: int,
-    kernel: int,
-    depthwise: bool = False,
-    pool: PoolType = PoolType.NONE,
-    source_line: int,
-    out_line: int,
-    input_zero: int = 0,
-    weight_zero: int = 0,
-    weight_bytes: int = 1,
-    send_data_out: bool = False,
-) -> Descriptor:
-    """The descriptor of a layer. `send_data_out` is for a v4 node that downloads its result."""
-    channels, height, width = in_shape
-    out_height, out_width = height // pool.stride, width // pool.stride
-    per_load = out_channels
-    if not depthwise:
-        most = channels_per_load(in_channels=channels, kernel=kernel, weight_bytes=weight_bytes)
-        per_load = min(out_channels, most)
-    return Descriptor(
-        depth_wise_layer=int(depthwise),
-        image_src_addr=source_line,
-        image_dst_addr=out_line,
-        i_ch_num=channels - 1,
-        o_ch_num=out_channels - 1,
-        o_ch_num_coef=per_load - 1,
-        i_row_wid=width - 1,
-        i_col_high=height - 1,
-        o_row_wid=out_width - 1,
-        o_col_high=out_height - 1,
-        kernel_type=kernel // 2,
-        pool_type=int(pool),
-        pad_value=input_zero,
-        load_time=ceil_div(out_channels, per_load) - 1,
-        para_size=per_load * kernel * kernel * (1 if depthwise else channels) * weight_bytes,
-        channel_switch_addr=lines_per_row(width) * height,
-        row_switch_addr=lines_per_row(width),
-        coef_group=channels_per_line(width),
-        wb_channel_switch_addr=lines_per_row(out_width) * out_height,
-        wb_row_switch_addr=lines_per_row(out_width),
-        wb_group=channels_per_line(out_width),
-        arg_w=-input_zero,
-        arg_x=-weight_zero,
-        arg_add=kernel * kernel * input_zero * weight_zero,
-        send_data_out=int(send_data_out),
-        channel_byte_num=(out_height * out_width - 1) % DOWNLOAD_PIXELS.most,
-        dma_total_byte=out_channels * out_height * out_width - 1,
-    )
-
-
-# The compiler chooses these, or the runtime overwrites them.
-_FREE_FIELDS = frozenset(
-    {"int_en", "send_data_out", "bwsx_base_addr", "para_start_addr", "active_addr"}
-    | {"pad_value", "shr_w", "shr_x", "arg_w", "arg_x", "arg_add"}
-)
-
-
-def descriptor_faults(descriptor: Descriptor, weight_bytes: int) -> list[str]:
-    """One phrase for each field that disagrees with the layer's shapes. The chip obeys such fields."""
-    derived = derive_descriptor(
-        in_shape=descriptor.in_shape,
-        out_channels=descriptor.in_shape[0] if descriptor.depthwise else descriptor.out_shape[0],
-        kernel=descriptor.kernel,
-        depthwise=descriptor.depthwise,
-        pool=descriptor.pool,
-        source_line=descriptor.image_src_addr,
-        out_line=descriptor.image_dst_addr,
-        weight_bytes=weight_bytes,
-    )
-    per_load, most = descriptor.o_ch_num_coef + 1, derived.o_ch_num_coef + 1
-    if per_load <= descriptor.out_shape[0] and not descriptor.depthwise:
-        # Compilers differ in how much they load at once. The three fields must agree with each other.
-        derived = dataclasses.replace(
-            derived,
-            o_ch_num_coef=per_load - 1,
-            load_time=ceil_div(descriptor.out_shape[0], per_load) - 1,
-            para_size=derived.para_size // most * per_load,
-        )
-    return [
-        f"{name} is {getattr(descriptor, name)} where the shapes give {getattr(derived, name)}"
-        for name in _FIELDS
-        if name not in _FREE_FIELDS and getattr(descriptor, name) != getattr(derived, name)
-    ]

@@ -73,6 +73,22 @@ def access(layer: Layer) -> Access:
     return known
 
 
+def touched_reads(layer: Layer) -> tuple[Region, ...]:
+    """Its reads, without an end that the layer never reaches. Crops start at an offset into a map."""
+    reads, unread = access(layer).reads, _unread_elements(layer)
+    return (replace(reads[0], shape=(max(reads[0].count - unread, 0),)),) if unread else reads
+
+
+def _unread_elements(layer: Layer) -> int:
+    if isinstance(layer, v3.KpuRemovePadding):
+        return 4 * 4 - 1
+    if not isinstance(layer, v3.QuantizedMaxPool2D | v3.AveragePool2D):
+        return 0
+    rows = min((layer.out_h - 1) * layer.stride_h - layer.pad_h + layer.kernel_h, layer.in_h)
+    columns = min((layer.out_w - 1) * layer.stride_w - layer.pad_w + layer.kernel_w, layer.in_w)
+    return max((layer.in_h - max(rows, 1)) * layer.in_w + layer.in_w - max(columns, 1), 0)
+
+
 def input_regions(model: Kmodel) -> tuple[Region, ...]:
     """Where the firmware puts each input."""
     if isinstance(model, KmodelV4):

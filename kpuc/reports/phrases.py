@@ -8,7 +8,7 @@ from kpuc.emitters.kmodel.regions import Region
 from kpuc.reports.estimate import Estimate
 from kpuc.reports.inspection import Inspection, LayerReport
 from kpuc.reports.text import ms_text, printable, shape_text
-from kpuc.validation.addresses import span_text
+from kpuc.simulator.faults.addresses import span_text
 
 UNIT_NAMES = {"kpu": "KPU", "transfer": "transfers", "cpu": "CPU"}
 _MOST_LISTED = 8

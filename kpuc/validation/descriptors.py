@@ -5,10 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from kpuc.emitters.kmodel import v4
-from kpuc.emitters.kmodel.descriptor import Descriptor, descriptor_faults
+from kpuc.emitters.kmodel.descriptor import Descriptor
 from kpuc.emitters.kmodel.kpu import KpuLayer
 from kpuc.emitters.kmodel.model import Kmodel, KpuConv
 from kpuc.simulator.checks import accumulator_bounds
+from kpuc.simulator.faults.descriptors import descriptor_faults, most_channels_in_a_load
 from kpuc.toolchain.chip import (
     ACCUMULATOR_BITS,
     ACCUMULATOR_LIMIT,
@@ -16,7 +17,6 @@ from kpuc.toolchain.chip import (
     COLUMNS,
     ROWS,
     PoolType,
-    channels_per_load,
 )
 from kpuc.validation.problems import Problem
 from kpuc.validation.steps import Step
@@ -55,11 +55,13 @@ def _limit_problems(step: Step, descriptor: Descriptor) -> Iterator[Problem]:
 
 def _load_problems(step: Step, descriptor: Descriptor, weight_bytes: int) -> Iterator[Problem]:
     channels, kernel = descriptor.in_shape[0], descriptor.kernel
-    most = channels_per_load(in_channels=channels, kernel=kernel, weight_bytes=weight_bytes)
-    if not descriptor.depthwise and descriptor.o_ch_num_coef >= most:
+    most = most_channels_in_a_load(descriptor, weight_bytes)
+    if descriptor.o_ch_num_coef >= most:
         what = f"a weight load has {descriptor.o_ch_num_coef + 1} channels; the buffer safely takes {most}"
         # nncase exceeds the safe size for these layers, so the chip may put up with it.
         yield (step.warning if kernel == 1 and channels % 8 else step.error)("weight-loads", what)
+    if descriptor.depthwise and descriptor.loads > 1:
+        yield step.warning("unproven", "depthwise weights come in several loads, as in no shipped file")
 
 
 def _flag_problems(step: Step, descriptor: Descriptor, version: int) -> Iterator[Problem]:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from kpuc.emitters.kmodel import v4
-from kpuc.emitters.kmodel.descriptor import derive_descriptor
+from kpuc.emitters.kmodel.derivation import derive_descriptor
 from kpuc.emitters.kmodel.kpu import Activation, BatchNorm, KpuLayer
 from kpuc.emitters.kmodel.model import KmodelV4
 from kpuc.emitters.kmodel.ranges import DataType, Memory, Range

@@ -37,7 +37,7 @@ def test_runs_up_to_a_layer():
 
 def test_a_probe_outside_memory_is_refused():
     simulator = Simulator(small_kmodel())
-    with pytest.raises(OptionError, match="outside working memory"):
+    with pytest.raises(OptionError, match="out of range: working memory"):
         simulator.probe([Probe(1, replace(simulator.outputs[0], start=1 << 20))], [X[0]])
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from kpuc.emitters.kmodel import v3, v4
-from kpuc.emitters.kmodel.descriptor import derive_descriptor
+from kpuc.emitters.kmodel.derivation import derive_descriptor
 from kpuc.emitters.kmodel.file import write_kmodel
 from kpuc.emitters.kmodel.kpu import Activation, BatchNorm, KpuLayer
 from kpuc.emitters.kmodel.model import KmodelV3, KmodelV4

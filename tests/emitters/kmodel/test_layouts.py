@@ -7,11 +7,13 @@ import numpy as np
 import pytest
 
 from kpuc.emitters.kmodel import v3, v4
-from kpuc.emitters.kmodel.descriptor import DESCRIPTOR, derive_descriptor, descriptor_faults
+from kpuc.emitters.kmodel.derivation import derive_descriptor
+from kpuc.emitters.kmodel.descriptor import DESCRIPTOR
 from kpuc.emitters.kmodel.fields import FieldError
 from kpuc.emitters.kmodel.file import V3_TYPES, V4_TYPES, read_kmodel, write_kmodel
 from kpuc.emitters.kmodel.kpu import PerTable, build_tables
 from kpuc.emitters.kmodel.nnil import Control, assemble, disassemble
+from kpuc.simulator.faults.descriptors import descriptor_faults
 from kpuc.toolchain.chip import PoolType
 from tests.support.kmodels import (
     activation,
