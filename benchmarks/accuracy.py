@@ -18,6 +18,12 @@ from kpuc.runner import Runner
 from kpuc.toolchain.errors import ModelError
 from kpuc.toolchain.importer.load import import_model
 
+# Each column of the ablation, and the techniques that it switches off.
+_WITHOUT = {
+    **{f"No {each.name.replace('_', ' ')}": (each.name,) for each in fields(Techniques)},
+    "Plain weights": ("weight_refit", "compensated_rounding", "weight_scale_search"),
+}
+
 
 @dataclass(frozen=True)
 class Score:
@@ -50,21 +56,20 @@ class Bench:
         return Score(min(meter.sqnr_db for meter in meters), agreement)
 
 
-def target_row(bench: Bench) -> list[str]:
-    targets, score = bench.model.targets, bench.score(bench.options)
-    target = Score(targets["least_db"], targets.get("least_agreement"))
-    met = score.worst_db >= target.worst_db and (score.agreement or 0) >= (target.agreement or 0)
+def peers_row(bench: Bench) -> list[str]:
     peers = (bench.model.baselines[name] for name in ("onnxruntime_int8", "nncase"))
     cells = [
         Score(min(p["sqnr_db"].values()), p.get("agreement")) if p["compiles"] else "fails" for p in peers
     ]
-    return [str(cell) for cell in (score, target, "yes" if met else "NO", *cells)]
+    return [str(cell) for cell in (bench.score(bench.options), *cells)]
 
 
 def ablation_row(bench: Bench) -> list[str]:
     """The SQNR, and how it changes without each technique, with 16-bit weights and with no dataset."""
     options = bench.options
-    variants = [replace(options, techniques=Techniques(**{each.name: False})) for each in fields(Techniques)]
+    variants = [
+        replace(options, techniques=Techniques(**dict.fromkeys(names, False))) for names in _WITHOUT.values()
+    ]
     variants += [replace(options, split_ranges=False), replace(options, weights_bits=16, ram_bytes=None)]
     full = bench.score(options).worst_db
 
@@ -84,19 +89,18 @@ def print_row(cells: Iterable[str]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*")
-    parser.add_argument("--ablate", action="store_true", help="switch off one technique at a time")
+    parser.add_argument("--ablate", action="store_true", help="switch off techniques in turn")
     parser.add_argument("--samples", type=int, help="evaluate on fewer samples")
     arguments = parser.parse_args()
-    headings = ["kpuc", "Target", "Met", "onnxruntime int8", "nncase 1.9"]
+    headings = ["kpuc", "onnxruntime int8", "nncase 1.9"]
     if arguments.ablate:
-        without = [f"No {each.name.replace('_', ' ')}" for each in fields(Techniques)]
-        headings = ["All", *without, "No range split", "16 bits", "No dataset"]
+        headings = ["All", *_WITHOUT, "No range split", "16 bits", "No dataset"]
     print_row(["Model", *headings])
     print_row(["---"] * (1 + len(headings)))
     models = corpus_models()
     for name in arguments.models or [name for name, model in models.items() if model.targets]:
         bench = Bench(models[name], arguments.samples)
-        print_row([f"`{name}`", *(ablation_row if arguments.ablate else target_row)(bench)])
+        print_row([f"`{name}`", *(ablation_row if arguments.ablate else peers_row)(bench)])
 
 
 if __name__ == "__main__":
