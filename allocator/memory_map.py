@@ -8,14 +8,14 @@ from kpuc.allocator.solver.allocate import allocate
 from kpuc.allocator.solver.problem import Memory, Plan, Problem, Step, Tie
 from kpuc.allocator.storage import KPU, MAIN, WORD_BYTES, Job, Storage
 from kpuc.toolchain.chip import KPU_LINES, LINE_BYTES, V3_CPU_RUN, round_up
-from kpuc.toolchain.cpu.costs import step_work
 from kpuc.toolchain.ir.arrays import FLOAT_BYTES
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import Constant
-from kpuc.toolchain.program.cpu_steps import Clamp, Dense
+from kpuc.toolchain.pricing.work import step_work
+from kpuc.toolchain.program.cpu_steps import Dense
 from kpuc.toolchain.program.crossings import CodedInput
 from kpuc.toolchain.program.kpu_steps import KpuLayer, Upload
-from kpuc.toolchain.program.program import Inexpressible, Program
+from kpuc.toolchain.program.program import Program
 
 _MEMORIES = Memory("working memory", WORD_BYTES), Memory("KPU RAM", capacity=KPU_LINES)
 
@@ -40,7 +40,8 @@ class MemoryMap:
     uploaded_inputs: frozenset[Layer]
     """The inputs that the runtime itself puts in KPU RAM."""
     output_addresses: tuple[int, ...]
-    clamps: Mapping[Layer, Clamp]
+    overflows_stack: Layer | None
+    """In v3, the step at which a run of CPU layers is too long in every order that was tried."""
 
     @property
     def kpu_bytes(self) -> int:
@@ -61,7 +62,6 @@ class MemoryMap:
 
 
 def plan_memory(program: Program) -> MemoryMap:
-    """Raises Inexpressible for a v3 program whose layers cannot be put in an order that the runtime takes."""
     storage = Storage(program)
     jobs = _needed_jobs(storage)
     jobs, plan = _plan_v3(storage, jobs) if program.target.version == 3 else _plan(storage, jobs)
@@ -83,7 +83,7 @@ def plan_memory(program: Program) -> MemoryMap:
         addresses={step: addresses[place.anchor] + place.offset for step, place in storage.places.items()},
         uploaded_inputs=frozenset(uploaded),
         output_addresses=tuple(addresses[place.anchor] + place.offset for place in storage.outputs),
-        clamps=storage.clamps,
+        overflows_stack=_too_deep(program, jobs) if program.target.version == 3 else None,
     )
 
 
@@ -92,7 +92,7 @@ def _needed_jobs(storage: Storage) -> list[Job]:
     needed = {span.tensor for place in storage.outputs for span in place.spans}
     jobs = []
     for job in reversed(storage.jobs):
-        if not needed.isdisjoint(job.needs.writes):
+        if job.step is storage.program.opening or not needed.isdisjoint(job.needs.writes):
             needed.update(span.tensor for span in job.needs.reads)
             jobs.append(job)
     return jobs[::-1]
@@ -129,41 +129,11 @@ def _plan(
 
 def _plan_v3(storage: Storage, jobs: list[Job]) -> tuple[list[Job], Plan]:
     program = storage.program
-    for x in (*program.outputs, *(x for job in jobs for x in job.step.inputs)):
-        if isinstance(x, Constant):
-            raise Inexpressible(x, 3, "it is a constant, and the format has none")
-    opening = _opening_job(storage, jobs)
-    jobs = [opening, *(job for job in jobs if job is not opening)]
+    jobs = sorted(jobs, key=lambda job: job.step is not program.opening)
     ordered, plan = _plan(storage, jobs, first=1)
     if _too_deep(program, ordered) is None:
         return ordered, plan
-    eager = _with_eager_cpu(jobs)
-    if (step := _too_deep(program, eager)) is not None:
-        reason = f"it would come after {V3_CPU_RUN.most} {V3_CPU_RUN.quantity}, too many for the stack"
-        raise Inexpressible(step, 3, reason)
-    return _plan(storage, eager, reorder=False)
-
-
-def _opening_job(storage: Storage, jobs: list[Job]) -> Job:
-    """The runtime learns the input's place and shape from the first layer."""
-    inputs = storage.program.inputs
-    for job in jobs if len(inputs) == 1 else ():
-        step = job.step
-        if isinstance(step, KpuLayer):
-            whole = step.x.shape == inputs[0].shape[1:]
-        else:
-            whole = isinstance(step, Dense) and step.shape[0] == 1 and step.x.size == inputs[0].size
-        if whole and job.needs.reads == storage.places[inputs[0]].spans:
-            return job
-    if len(inputs) != 1:
-        reason = f"the format has one input, and the model has {len(inputs)}"
-    elif isinstance(inputs[0], CodedInput):
-        reason = "a file must start with a convolution of the whole input"
-    elif storage.program.target.any_opening:
-        return storage.add_dummy_dense(inputs[0])
-    else:
-        reason = "a file with a float input must start with a dense layer on the CPU"
-    raise Inexpressible(jobs[0].step if jobs else storage.program.outputs[0], 3, reason)
+    return _plan(storage, _with_eager_cpu(jobs), reorder=False)
 
 
 def _too_deep(program: Program, jobs: Sequence[Job]) -> Layer | None:

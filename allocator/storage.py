@@ -6,19 +6,14 @@ from dataclasses import dataclass
 from itertools import accumulate, groupby
 from typing import NamedTuple
 
-import numpy as np
-
 from kpuc.allocator.solver.problem import Span, Step, Tensor, Tie
 from kpuc.toolchain.chip import ceil_div, channels_per_line, lines_per_row, round_up, tensor_lines
-from kpuc.toolchain.cpu.costs import element_bytes
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import Binary, Constant, Curve, Input
 from kpuc.toolchain.ir.moves import Concat, Reshape, Slice
 from kpuc.toolchain.program.cpu_steps import (
     Border,
-    Clamp,
-    Dense,
-    clamped_chain,
+    FusedClamp,
     fill_length,
     first_element,
     is_alias,
@@ -27,6 +22,7 @@ from kpuc.toolchain.program.cpu_steps import (
 from kpuc.toolchain.program.crossings import CodedInput, Download, Lookup
 from kpuc.toolchain.program.kpu_steps import Halves, KpuLayer, KpuStep, Upload, View
 from kpuc.toolchain.program.program import Program
+from kpuc.toolchain.program.steps import element_bytes
 
 MAIN, KPU = 0, 1
 WORD_BYTES = 8
@@ -95,8 +91,6 @@ class Storage:
         self.jobs: list[Job] = []
         self.places: dict[Layer, Place] = {}
         """For every step but the constants. A coded input that the runtime uploads has its upload's."""
-        self.clamps: dict[Layer, Clamp] = {}
-        """By the step that does each as its activation."""
         self._v3 = program.target.version == 3
         self._spilling: set[int] = set()
         self._pinned: set[int] = set()
@@ -109,15 +103,6 @@ class Storage:
 
     def size_bytes(self, step: Layer) -> int:
         return step.size * element_bytes(coded=step in self.program.coded)
-
-    def add_dummy_dense(self, x: Input) -> Job:
-        """A job that reads all of a float input, for one result that nothing uses."""
-        row = Reshape(x=x, dims=(1, x.size))
-        weights, bias = np.zeros((1, x.size), np.float32), np.zeros(1, np.float32)
-        step = Dense(x=row, weights=weights, bias=bias, origin=(x.name,))
-        self.places[row] = self.places[x]
-        self.places[step] = self._in_main(step)
-        return self.jobs[-1]
 
     def _new(self, memory: int, size: int, alignment: int = 1) -> Place:
         self.tensors.append(Tensor(memory, size, alignment))
@@ -197,11 +182,8 @@ class Storage:
             return self.places[step.x].part(start, start + self.size_bytes(step))
         if isinstance(step, Concat) and joins_blocks(step):
             return self._concat(step)
-        if isinstance(step, Clamp):
-            chain = clamped_chain(step)
-            if chain and all(self.program.uses[each] == 1 for each in chain):
-                self.clamps[chain[-1]] = step
-                return self.places[step.x]
+        if isinstance(step, FusedClamp):
+            return self.places[step.x]
         out, extra = self._new_for(step, self.size_bytes(step)), None
         if self._v3 and isinstance(step, Border):
             extra = self._new_for(step, fill_length(step) * self.size_bytes(step) // step.size).anchor

@@ -11,9 +11,9 @@ from kpuc.driver.compile import compile_graph
 from kpuc.driver.options import BuildOptions
 from kpuc.emitters.kmodel.file import read_kmodel
 from kpuc.reports.estimate import estimate
-from kpuc.toolchain import latency
 from kpuc.toolchain.errors import FitError
 from kpuc.toolchain.importer.load import import_model
+from kpuc.toolchain.latency import PUBLISHED_RATES
 
 # The samples decide which layers are split by range, and `calibrate` looks at no more than these.
 _SAMPLES = 12
@@ -55,7 +55,7 @@ def _nncase_transfers(model: CorpusModel) -> str:
     if not peer["compiles"]:
         return "out of memory"
     up, down = peer["kpu_upload_bytes"], peer["kpu_download_bytes"]
-    return _ms((latency.BYTE_UPLOAD.us(up) + latency.CPU_DOWNLOAD.us(down)) / 1000)
+    return _ms((PUBLISHED_RATES.byte_upload.us(up) + PUBLISHED_RATES.cpu_download.us(down)) / 1000)
 
 
 def _ms(value: float) -> str:

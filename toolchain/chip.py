@@ -4,6 +4,9 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Literal
 
+MapShape = tuple[int, int, int]
+"""Channels, rows and columns."""
+
 MAIN_RAM_BYTES = 6 << 20
 LINE_BYTES = 64
 KPU_LINES = 32768

@@ -11,12 +11,12 @@ from kpuc.allocator.storage import Job
 from kpuc.emitters.kmodel import kpu
 from kpuc.emitters.kmodel.derivation import derive_descriptor
 from kpuc.quantize.program import QuantizedProgram
-from kpuc.toolchain.cpu.costs import element_bytes
 from kpuc.toolchain.ir.arrays import Array
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.moves import Pad
 from kpuc.toolchain.program.crossings import Conversion
 from kpuc.toolchain.program.kpu_steps import KpuLayer
+from kpuc.toolchain.program.steps import element_bytes
 
 
 class Stretch(NamedTuple):
@@ -48,12 +48,8 @@ class Writer:
 
     def kpu_layer(self, step: KpuLayer, *, send_data_out: bool = False) -> kpu.KpuLayer:
         parameters, table = self.quantized.kpu[step], self.quantized.kpu[step].table
-        channels, height, width = step.x.shape
         descriptor = derive_descriptor(
-            in_shape=(channels, height, width),
-            out_channels=step.shape[0],
-            kernel=step.kernel,
-            depthwise=step.depthwise,
+            **step.geometry._asdict(),
             pool=step.pool,
             source_line=self.memory.addresses[step.x],
             out_line=self.memory.addresses[step],

@@ -41,7 +41,7 @@ def emit(quantized: QuantizedProgram, memory: MemoryMap) -> Emitted:
 def _note(quantized: QuantizedProgram, memory: MemoryMap, job: Job, *, whole: bool) -> LayerNote:
     """`whole` says that one layer writes all of the step's result, which can then be named."""
     step, program = job.step, quantized.program
-    result = memory.clamps.get(step, step)
+    result = program.clamps.get(step, step)
     note = LayerNote(origin=tuple(dict.fromkeys(step.origin + result.origin)))
     if isinstance(step, KpuConv) and step.tensor:
         channels, grid = tuple(step.channels.tolist()), quantized.grids[step]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import assert_never
 
 import numpy as np
 
@@ -29,6 +30,7 @@ from kpuc.toolchain.program.cpu_steps import (
 )
 from kpuc.toolchain.program.crossings import Dequantize, Lookup, Quantize
 from kpuc.toolchain.program.kpu_steps import KpuLayer, Upload
+from kpuc.toolchain.program.steps import V3Step
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class V3Writer(Writer):
         step, at, out = job.step, self.memory.addresses, self.out_address(job)
         if job.copied:
             return [self._copy(step, out, [(at[x], x.size * self.unit(x)) for x in job.copied])]
+        assert isinstance(step, V3Step), "the program was verified"
         source = at[step.inputs[0]]
         match step:
             case KpuLayer():
@@ -139,7 +142,8 @@ class V3Writer(Writer):
                 return [v3.Logistic(source=source, out=out, channels=step.size)]
             case L2Normalize():
                 return [v3.L2Normalization(source=source, out=out, channels=step.size)]
-        raise TypeError(f"{step!r} is no step of kmodel v3")
+            case _:
+                assert_never(step)
 
     def _copy(self, step: Layer, out: int, ranges: Iterable[tuple[int, int]]) -> v3.Layer:
         # They do the same, but MaixPy types every output by the file's last layer.

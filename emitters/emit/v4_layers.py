@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, assert_never
 
 import numpy as np
 
@@ -18,11 +18,12 @@ from kpuc.toolchain.ir.arrays import Floats
 from kpuc.toolchain.ir.expression import Expr, X
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import Bilinear, Binary, Constant, Conv, Curve, MatMul, Pool, Reduce, Softmax
-from kpuc.toolchain.ir.moves import Concat, Move, Nearest, Pad, Slice, Transpose
+from kpuc.toolchain.ir.moves import Concat, Nearest, Pad, Reshape, Slice, Transpose
 from kpuc.toolchain.ir.windows import Window
 from kpuc.toolchain.program.cpu_steps import Border, Clamp, Dense, Runs, Trim, first_element, is_alias
-from kpuc.toolchain.program.crossings import Conversion, Lookup, Quantize
+from kpuc.toolchain.program.crossings import Conversion, Dequantize, Lookup, Quantize
 from kpuc.toolchain.program.kpu_steps import KpuLayer, Upload
+from kpuc.toolchain.program.steps import V4Arithmetic, V4Move
 
 
 @dataclass(frozen=True)
@@ -58,15 +59,16 @@ class V4Writer(Writer):
         if job.copied:
             sources = [self._range(x) for x in job.copied]
             return [_concat(replace(out, size=sum(source.size for source in sources)), sources)]
-        if isinstance(step, Conversion):
+        assert isinstance(step, Quantize | Dequantize | MatMul | V4Move | V4Arithmetic), "it was verified"
+        if isinstance(step, Quantize | Dequantize):
             return self._conversions(step, out)
         if isinstance(step, MatMul):
             return self._products(step, out)
-        return [self._move(step, out) if isinstance(step, Move) else self._arithmetic(step, out)]
+        return [self._move(step, out) if isinstance(step, V4Move) else self._arithmetic(step, out)]
 
-    def _move(self, step: Move, out: Range) -> v4.Layer:
+    def _move(self, step: V4Move, out: Range) -> v4.Layer:
         source, shape = self._range(step.inputs[0]), step.inputs[0].shape
-        if is_alias(step):  # Of a constant.
+        if isinstance(step, Reshape) or is_alias(step):  # Of a constant.
             return _concat(
                 out, [_part(source, first_element(step) if isinstance(step, Slice) else 0, step.size)]
             )
@@ -105,14 +107,15 @@ class V4Writer(Writer):
                 )
             case Transpose():
                 return v4.Transpose(source=source, out=out, in_shape=shape, perm=step.order)
-            case Nearest(dims=(rows, columns)):
-                mode = v4.ResizeMode.NEAREST
+            case Nearest():
+                (rows, columns), mode = step.dims, v4.ResizeMode.NEAREST
                 return v4.ResizeImage(
                     source=source, out=out, in_shape=shape, out_h=rows, out_w=columns, mode=mode
                 )
-        raise TypeError(f"{step!r} is no step of kmodel v4")
+            case _:
+                assert_never(step)
 
-    def _arithmetic(self, step: Layer, out: Range) -> v4.Layer:
+    def _arithmetic(self, step: V4Arithmetic, out: Range) -> v4.Layer:
         source, shape, act = self._range(step.inputs[0]), step.inputs[0].shape, self._act(step)
         maps: dict[str, Any] = {"source": source, "out": out, "in_shape": shape}
         match step:
@@ -150,8 +153,8 @@ class V4Writer(Writer):
                 )
             case Reduce():
                 return v4.Reduce(**maps, **self._fold(step.kind), out_shape=step.shape)
-            case Bilinear(dims=(rows, columns)):
-                mode = v4.ResizeMode.BILINEAR
+            case Bilinear():
+                (rows, columns), mode = step.dims, v4.ResizeMode.BILINEAR
                 return v4.ResizeImage(
                     **maps, out_h=rows, out_w=columns, mode=mode, align_corners=int(step.align_corners)
                 )
@@ -167,7 +170,8 @@ class V4Writer(Writer):
             case Curve():
                 code = nnil.assemble([*_instructions(step.function), nnil.Control.RETURN])
                 return v4.NnilUnaryMethod(source=source, out=out, code=code)
-        raise TypeError(f"{step!r} is no step of kmodel v4")
+            case _:
+                assert_never(step)
 
     def _binary(self, op: v4.BinaryOp, a: Layer, b: Layer, out: Range, act: tuple[float, float]) -> v4.Binary:
         a_shape, b_shape = rank_4(a.shape), rank_4(b.shape)
@@ -218,7 +222,7 @@ class V4Writer(Writer):
         return v4.NO_CLAMP if target.quantized or target.conservative else (-math.inf, math.inf)
 
     def _act(self, step: Layer) -> tuple[float, float]:
-        clamp = step if isinstance(step, Clamp) else self.memory.clamps.get(step)
+        clamp = step if isinstance(step, Clamp) else self.quantized.program.clamps.get(step)
         bounds = clamp.function.clamp_bounds() if clamp else None
         low, high = np.clip(bounds or self._extremes, *self._extremes).tolist()
         return low, high

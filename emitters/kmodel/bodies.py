@@ -24,7 +24,7 @@ BODY_ALIGNMENT = 8
 # File offsets of the descriptor and of the tables, which follow in this order.
 _V3_OFFSETS = Int32ul[4]
 # v4's tables in file order, each with the descriptor field that counts the padding before it.
-_V4_PADDING_FIELDS = {
+V4_PADDING_FIELDS = {
     "batch_norm": "bwsx_base_addr",
     "activation": "active_addr",
     "weights": "para_start_addr",
@@ -70,10 +70,10 @@ def _read_v4_kpu(file: bytes, stream: IO[bytes]) -> KpuLayer:
     descriptor = DESCRIPTOR.parse_stream(stream)
     sizes = table_sizes(descriptor.weights_shape, 1)
     offsets = {}
-    for name, field in _V4_PADDING_FIELDS.items():
+    for name, field in V4_PADDING_FIELDS.items():
         offsets[name] = stream.seek(getattr(descriptor, field), 1)
         stream.seek(getattr(sizes, name), 1)
-    descriptor = replace(descriptor, **dict.fromkeys(_V4_PADDING_FIELDS.values(), 0))
+    descriptor = replace(descriptor, **dict.fromkeys(V4_PADDING_FIELDS.values(), 0))
     return read_tables(file, descriptor, PerTable(**offsets), 1)
 
 
@@ -95,11 +95,11 @@ def _write_v4_kpu(layer: KpuLayer, stream: IO[bytes]) -> None:
     tables = build_tables(layer, 1)
     position = stream.tell() + DESCRIPTOR_BYTES
     paddings = {}
-    for name, field in _V4_PADDING_FIELDS.items():
+    for name, field in V4_PADDING_FIELDS.items():
         paddings[field] = _table_offset(layer, name, position) - position
         position += paddings[field] + len(tables[name])
     DESCRIPTOR.build_stream(replace(layer.descriptor, **paddings), stream)
-    for name, field in _V4_PADDING_FIELDS.items():
+    for name, field in V4_PADDING_FIELDS.items():
         stream.write(bytes(paddings[field]) + tables[name])
 
 

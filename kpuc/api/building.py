@@ -11,7 +11,7 @@ from kpuc.accuracy.measure import measure
 from kpuc.accuracy.results import LOW_SQNR_DB, Accuracy
 from kpuc.api.graphs import Bindings, InputShapes, ModelSource, read_graph
 from kpuc.api.model import Model
-from kpuc.api.options import Size, one_of, read_firmware, read_ram
+from kpuc.api.options import PathLike, Size, one_of, read_firmware, read_ram
 from kpuc.api.summary import BuildRecord
 from kpuc.data.normalisation import Numbers, read_preprocessing
 from kpuc.data.reader import Reader, Source
@@ -19,6 +19,7 @@ from kpuc.data.samples import Samples
 from kpuc.driver.compile import Build, compile_graph
 from kpuc.driver.options import BuildOptions
 from kpuc.driver.progress import Progress, ignore
+from kpuc.files import write_files
 from kpuc.runner import Runner
 from kpuc.toolchain.firmwares import Version
 from kpuc.toolchain.inputs import InputSpec, Resize
@@ -47,6 +48,7 @@ def build(
     firmware: str = "sdk",
     ram: Size | None = None,
     conservative: bool = False,
+    dump_ir: PathLike | None = None,
     progress: Progress | None = None,
 ) -> Model:
     """Compiles an ONNX file, an onnx.ModelProto or DSL tensors. The keywords are `kpuc build`'s flags."""
@@ -71,7 +73,14 @@ def build(
 
     report("Importing", 0, 1)
     graph = read_graph(model, input_shape, output, bind)
-    built = compile_graph(graph, options, None if dataset is None else load_samples, report)
+    dumps: dict[Path, str] = {}
+
+    def dump(name: str, result: Graph) -> None:
+        dumps[Path(dump_ir or "", f"{len(dumps):02}-{name}.txt")] = f"{result}\n"
+
+    loader = None if dataset is None else load_samples
+    built = compile_graph(graph, options, loader, report, None if dump_ir is None else dump)
+    write_files(dumps)
     report("Measuring accuracy", 0, 1)
     accuracy = _calibration_accuracy(built, graph)
     warnings += [*built.warnings, *_accuracy_warnings(accuracy)]

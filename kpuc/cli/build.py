@@ -25,6 +25,7 @@ from kpuc.cli.terminal import reporting, require_another_file
 @option("--firmware", type=flags.FIRMWARE, default="sdk", help="What runs on the board.")
 @flags.ram
 @option("--conservative", is_flag=True, help="Use only patterns that shipped vendor files use.")
+@option("--dump-ir", metavar="DIR", type=flags.PATH, help="Write the compiler's IR after each pass.")
 @flags.as_json
 def build(model: Path, out: Path | None, as_json: bool, **options: Any) -> None:
     """Compile an ONNX model to a kmodel."""

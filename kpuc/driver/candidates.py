@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 
 from kpuc.allocator.memory_map import MemoryMap, plan_memory
 from kpuc.driver.options import BuildOptions
-from kpuc.toolchain.chip import KPU_RAM_BYTES
+from kpuc.toolchain.chip import KPU_RAM_BYTES, V3_CPU_RUN
 from kpuc.toolchain.errors import FitError
 from kpuc.toolchain.ir.arrays import shape_text
 from kpuc.toolchain.ir.graph import Graph
 from kpuc.toolchain.ir.layers import Conv
-from kpuc.toolchain.lowering.costs import program_cost
-from kpuc.toolchain.lowering.lower import SPLITTINGS, lower
+from kpuc.toolchain.lowering.lower import SPLITTINGS
+from kpuc.toolchain.passes import Context, lowered
+from kpuc.toolchain.pricing.costs import program_cost
 from kpuc.toolchain.program.program import Inexpressible, Program
-from kpuc.toolchain.statistics import Statistics
 from kpuc.toolchain.target import Target
 
 # Prices on memory, as multiples of the usual one, for models that do not fit at that.
@@ -25,6 +25,8 @@ _THRIFT = (1, 4, 16, 512)
 class Candidate:
     program: Program
     memory: MemoryMap
+    context: Context
+    """What it was lowered with."""
 
 
 def require_room_for_weights(graph: Graph, options: BuildOptions) -> None:
@@ -35,10 +37,8 @@ def require_room_for_weights(graph: Graph, options: BuildOptions) -> None:
         raise _too_large(f"the model's weights alone need {size:,} bytes", graph, options, size, 0)
 
 
-def best_candidate(
-    graph: Graph, statistics: Statistics, options: BuildOptions, coded_inputs: Sequence[bool]
-) -> Candidate:
-    search = _Search(graph, statistics, coded_inputs)
+def best_candidate(graph: Graph, context: Context, options: BuildOptions) -> Candidate:
+    search = _Search(graph, context)
     for targets in options.targets():
         for thrift in _THRIFT:
             found = search.placed([replace(t, us_per_kib=t.us_per_kib * thrift) for t in targets])
@@ -66,8 +66,8 @@ def best_candidate(
 class _Search:
     """Remembers what went wrong, to explain a failure."""
 
-    def __init__(self, graph: Graph, statistics: Statistics, coded_inputs: Sequence[bool]) -> None:
-        self._graph, self._statistics, self._coded_inputs = graph, statistics, coded_inputs
+    def __init__(self, graph: Graph, context: Context) -> None:
+        self._graph, self._context = graph, context
         self.refusals: list[Inexpressible] = []
         self.kpu_bytes: list[int] = []
         self.oversized: list[Candidate] = []
@@ -81,10 +81,12 @@ class _Search:
         while queue:
             queue.sort(key=lambda entry: -program_cost(entry[0]))
             program, level = queue.pop()
-            try:
-                candidate = Candidate(program, plan_memory(program))
-            except Inexpressible as refusal:
-                self.refusals.append(refusal)
+            candidate = Candidate(program, plan_memory(program), self._context_for(program.target, level))
+            if (step := candidate.memory.overflows_stack) is not None:
+                reason = (
+                    f"it would come after {V3_CPU_RUN.most} {V3_CPU_RUN.quantity}, too many for the stack"
+                )
+                self.refusals.append(Inexpressible(step, 3, reason))
                 continue
             budget = program.target.ram_bytes
             if not candidate.memory.fits_kpu_ram:
@@ -98,15 +100,12 @@ class _Search:
                 return candidate
         return None
 
+    def _context_for(self, target: Target, level: int) -> Context:
+        return replace(self._context, target=target, splitting=SPLITTINGS[level])
+
     def _lowered(self, target: Target, level: int) -> Program | None:
         try:
-            return lower(
-                self._graph,
-                self._statistics,
-                target,
-                coded_inputs=self._coded_inputs,
-                splitting=SPLITTINGS[level],
-            )
+            return lowered(self._graph, self._context_for(target, level))
         except Inexpressible as refusal:
             self.refusals.append(refusal)
             return None

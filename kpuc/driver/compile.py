@@ -1,7 +1,7 @@
 """One build, stage by stage."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kpuc.allocator.memory_map import MemoryMap
 from kpuc.data.samples import Samples
@@ -21,14 +21,14 @@ from kpuc.toolchain.inputs import InputSpec
 from kpuc.toolchain.ir.graph import Graph
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import KnownRange
-from kpuc.toolchain.lowering.precedent import unprecedented
+from kpuc.toolchain.passes import Context, lowered, run_passes
+from kpuc.toolchain.program.precedent import unprecedented
 from kpuc.toolchain.program.program import Program
-from kpuc.toolchain.rewrites.pixel_grids import with_even_planes
-from kpuc.toolchain.rewrites.ranges import split_by_range
-from kpuc.toolchain.rewrites.simplify import simplify
 from kpuc.validation.validate import validate_kmodel
 
 SampleLoader = Callable[[tuple[InputSpec, ...]], Samples]
+Dump = Callable[[str, Graph], None]
+"""Is given the name and the result of each pass that leads to the file."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,30 +62,42 @@ def plan_build(
     options: BuildOptions,
     load_samples: SampleLoader | None = None,
     progress: Progress | None = None,
+    dump: Dump | None = None,
 ) -> PlannedBuild:
     report = progress or ignore
     specs = describe_inputs(graph, options.preprocessing, quantized=options.quantized)
+    warnings: list[str] = []
+    # The rewrites come before the choice of format, and assume the one that can do most.
+    context = Context(
+        target=options.targets()[0][-1],
+        coded_inputs=[spec.coded for spec in specs],
+        warn=warnings.append,
+        dump=dump or ignore,
+    )
     report("Simplifying", 0, 1)
-    imported = graph
-    graph = simplify(with_board_inputs(imported, specs), quantized=options.quantized)
+    imported, graph = graph, with_board_inputs(graph, specs)
+    context.dump("import", graph)
+    graph = run_passes(graph, "simplify", context)
     require_room_for_weights(graph, options)
-    coded = [spec.coded for spec in specs]
-    if not options.quantized:
-        candidate = best_candidate(graph, {}, options, coded)
-        return PlannedBuild(specs=specs, samples=None, generated=False, candidate=candidate, warnings=())
-    samples = load_samples(specs) if load_samples else synthetic_samples(specs, imported)
-    graph = with_even_planes(graph, {x: specs[i].pixel_grid() for i, x in _pixel_inputs(graph, samples)})
-    report("Lowering", 0, 1)
-    statistics = calibrate(graph, samples)
-    if options.split_ranges:
-        graph = split_by_range(graph, statistics)
-    has_ranges = any(isinstance(layer, KnownRange) for layer in graph.layers)
+    samples = None
+    if options.quantized:
+        samples = load_samples(specs) if load_samples else synthetic_samples(specs, imported)
+        grids = {index: specs[index].pixel_grid() for index, _ in _pixel_inputs(graph, samples)}
+        graph = run_passes(graph, "pixels", replace(context, pixel_grids=grids))
+        report("Lowering", 0, 1)
+        context = replace(context, statistics=calibrate(graph, samples))
+        graph = run_passes(graph, "ranges", context) if options.split_ranges else graph
+        if not load_samples and not any(isinstance(layer, KnownRange) for layer in graph.layers):
+            warnings.append(_no_dataset_warning(specs))
+    candidate = best_candidate(graph, replace(context, dump=ignore), options)
+    if dump:
+        lowered(graph, replace(candidate.context, dump=dump))
     return PlannedBuild(
         specs=specs,
         samples=samples,
-        generated=load_samples is None,
-        candidate=best_candidate(graph, statistics, options, coded),
-        warnings=() if load_samples or has_ranges else (_no_dataset_warning(specs),),
+        generated=options.quantized and load_samples is None,
+        candidate=candidate,
+        warnings=tuple(warnings),
     )
 
 
@@ -94,9 +106,10 @@ def compile_graph(
     options: BuildOptions,
     load_samples: SampleLoader | None = None,
     progress: Progress | None = None,
+    dump: Dump | None = None,
 ) -> Build:
     report = progress or ignore
-    plan = plan_build(graph, options, load_samples, progress)
+    plan = plan_build(graph, options, load_samples, progress, dump)
     program, memory = plan.candidate.program, plan.candidate.memory
     quantized = QuantizedProgram(program=program)
     pixel_grids: dict[Layer, Grid] = {}
@@ -159,7 +172,7 @@ def _sidecar(
             "conservative": target.conservative,
             "ram_bytes": target.ram_bytes,
         },
-        unprecedented=unprecedented(program),
+        unprecedented=tuple(pattern.value for pattern in unprecedented(program)),
     )
 
 

@@ -7,6 +7,7 @@ from kpuc.quantize.techniques import ALL_TECHNIQUES, Techniques
 from kpuc.toolchain.errors import OptionError
 from kpuc.toolchain.firmwares import SDK, Firmware, Version
 from kpuc.toolchain.inputs import Preprocessing
+from kpuc.toolchain.patterns import ALL_PATTERNS
 from kpuc.toolchain.target import Target
 
 
@@ -60,5 +61,6 @@ class BuildOptions:
             weights_bits=self.weights_bits,
             quantized=self.quantized,
             ram_bytes=self.ram_bytes,
+            patterns=frozenset() if self.conservative else ALL_PATTERNS,
             conservative=self.conservative,
         )

@@ -12,7 +12,7 @@ from kpuc.reports.estimate import estimate
 from kpuc.toolchain.importer.load import import_model
 from kpuc.toolchain.ir.graph import evaluate
 from kpuc.toolchain.ir.layers import Conv
-from kpuc.toolchain.lowering.costs import program_cost
+from kpuc.toolchain.pricing.costs import program_cost
 from tests.support.builds import decibels, simulate, steps
 from tests.support.onnx_nets import assert_close
 

@@ -9,6 +9,8 @@ from kpuc.quantize.program import QuantizedProgram
 from kpuc.simulator.simulate import Simulator
 from kpuc.toolchain.ir.layers import Input
 from kpuc.toolchain.ir.moves import Reshape, slice_axis
+from kpuc.toolchain.lowering.finishing import with_fused_clamps, without_constants
+from kpuc.toolchain.lowering.opening import require_takes_inputs, with_opening
 from kpuc.toolchain.program.cpu_steps import Dense
 from kpuc.toolchain.program.program import Program
 from kpuc.validation.validate import validate_kmodel
@@ -19,6 +21,13 @@ WHOLE_NUMBERS = Grid(np.ones(1), np.full(1, 100.0))
 def program_of(inputs, outputs, target):
     names = tuple(f"y{index}" for index in range(len(outputs)))
     return Program(inputs=tuple(inputs), outputs=tuple(outputs), output_names=names, target=target)
+
+
+def finished(program):
+    if program.target.version == 4:
+        return with_fused_clamps(program)
+    require_takes_inputs(program.inputs, program.target)
+    return with_opening(without_constants(program))
 
 
 def v3_operands(*shapes):
@@ -32,6 +41,7 @@ def v3_operands(*shapes):
 
 def emitted(program, grids=None):
     """Every tensor of codes holds the whole numbers from -100, unless `grids` says otherwise."""
+    program = finished(program)
     grids = dict.fromkeys(program.layers, WHOLE_NUMBERS) | (grids or {})
     memory = plan_memory(program)
     result = emit(QuantizedProgram(program=program, grids=grids), memory)

@@ -6,8 +6,10 @@ from kpuc.toolchain.ir.graph import Graph, evaluate, upstream
 from kpuc.toolchain.ir.layers import Binary, ChannelAffine, Constant, Conv, Input, Pool
 from kpuc.toolchain.ir.moves import Transpose
 from kpuc.toolchain.ir.windows import Window
+from kpuc.toolchain.lowering.quotes import Quotes
+from kpuc.toolchain.passes import simplify
 from kpuc.toolchain.rewrites.driver import rewrite
-from kpuc.toolchain.rewrites.simplify import simplify
+from kpuc.toolchain.target import Target
 
 
 class Maker:
@@ -32,6 +34,9 @@ class Maker:
         return ChannelAffine(
             x=x, scale=abs(scale) if positive else scale, offset=self.normal(x.shape[1]) * offset
         )
+
+
+QUOTES = {quantized: Quotes(Target(version=4, quantized=quantized)) for quantized in (False, True)}
 
 
 def square(size, stride=1, padded=True):
@@ -98,7 +103,7 @@ def rewritten(rules, *outputs):
 def simplified(*outputs, quantized=True):
     """The graph after the whole of `simplify`, which must keep its values."""
     graph = graph_of(*outputs)
-    result = simplify(graph, quantized=quantized)
+    result = simplify(graph, QUOTES[quantized].target)
     assert_same_values(graph, result)
     return result
 

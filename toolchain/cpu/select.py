@@ -11,7 +11,6 @@ from kpuc.toolchain.cpu import move_forms as moves
 from kpuc.toolchain.cpu import pointwise_forms as pointwise
 from kpuc.toolchain.cpu import sum_forms as sums
 from kpuc.toolchain.cpu import transpose_forms as transposes
-from kpuc.toolchain.cpu.costs import step_work
 from kpuc.toolchain.cpu.forms import Cpu, viewed
 from kpuc.toolchain.ir.graph import upstream
 from kpuc.toolchain.ir.layer import Layer
@@ -29,11 +28,12 @@ from kpuc.toolchain.ir.layers import (
     Softmax,
 )
 from kpuc.toolchain.ir.moves import Concat, Gather, Nearest, Pad, Reshape, Slice, Transpose
+from kpuc.toolchain.pricing.costs import step_cost
+from kpuc.toolchain.pricing.work import step_work
 from kpuc.toolchain.program.cpu_steps import L2Normalize
 from kpuc.toolchain.program.program import Inexpressible
 from kpuc.toolchain.target import Target
 
-_LOOP_US = 0.1
 _EMPTY_REDUCTIONS = {"sum": 0.0, "mean": np.nan, "min": np.inf, "max": -np.inf}
 
 # Of forms that cost the same, the first is taken.
@@ -140,9 +140,9 @@ def _constant_result(layer: Layer) -> Constant | None:
 def _cost(steps: Layer, layer: Layer, cpu: Cpu) -> tuple[int, float]:
     """How many layers lack a precedent, where that matters; then time and size together."""
     operands = {x for x in _operands(layer) if not isinstance(x, Constant)}
-    works = [step_work(step, cpu.target, coded=cpu.coded) for step in upstream([steps], operands)]
-    us = sum(w.us + w.loops * _LOOP_US + w.file_bytes / 1024 * cpu.target.us_per_kib for w in works)
-    return sum(cpu.target.conservative and not w.shipped for w in works), us
+    new, target = list(upstream([steps], operands)), cpu.target
+    unshipped = [not step_work(step, target, coded=cpu.coded).shipped for step in new if target.conservative]
+    return sum(unshipped), sum(step_cost(step, target, coded=cpu.coded) for step in new)
 
 
 def _description(layer: Layer, coded: bool) -> str:

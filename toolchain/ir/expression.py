@@ -35,6 +35,8 @@ BINARY: dict[str, Callable[[Array, Array], Array]] = {
     "min": np.minimum,
     "max": np.maximum,
 }
+# A larger formula is left as several curves: composing them multiplies their sizes.
+MOST_OPERATIONS = 400
 _SIGNS = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
 
 

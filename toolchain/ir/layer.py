@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cache, cached_property
 from typing import Any, Self, dataclass_transform
@@ -12,6 +12,9 @@ from typing import Any, Self, dataclass_transform
 import numpy as np
 
 from kpuc.toolchain.ir.arrays import Array, Shape, shape_text
+
+# A chain that folds into one layer would otherwise copy ever longer lists.
+MOST_ORIGINS = 8
 
 
 @dataclass_transform(frozen_default=True, eq_default=False, kw_only_default=True, field_specifiers=(field,))
@@ -90,6 +93,10 @@ def _field_names(kind: type) -> tuple[str, ...]:
     """Fields with `compare=False` are notes, and no part of the operation."""
     names = (each.name for each in fields(kind) if each.compare)
     return tuple(name for name in names if name not in ("origin", "tensor", "shape"))
+
+
+def merged_origins(*origins: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for origin in origins for name in origin))[:MOST_ORIGINS]
 
 
 def require_shape(holds: bool, problem: str) -> None:

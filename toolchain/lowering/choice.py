@@ -1,21 +1,25 @@
 """Chooses how to do one layer: by the cheapest of the KPU's ways, or on the CPU."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import itemgetter
 
-from kpuc.toolchain import latency
 from kpuc.toolchain.ir.layer import Layer
-from kpuc.toolchain.ir.layers import Conv, Curve, KnownRange, Pool
+from kpuc.toolchain.ir.layers import Conv
 from kpuc.toolchain.ir.moves import Move
-from kpuc.toolchain.lowering.fallback import cpu_reason, on_cpu
+from kpuc.toolchain.lowering.fallback import on_cpu
 from kpuc.toolchain.lowering.machinery.builder import Builder, Unavailable
-from kpuc.toolchain.lowering.machinery.fusing import can_fuse, labelled
+from kpuc.toolchain.lowering.machinery.fusing import labelled
 from kpuc.toolchain.lowering.machinery.maps import Map
 from kpuc.toolchain.lowering.machinery.values import Value
 from kpuc.toolchain.lowering.outlook import Outlook
-from kpuc.toolchain.lowering.rules.table import kpu_ways
+from kpuc.toolchain.lowering.rules.table import kpu_rule
 from kpuc.toolchain.program.program import CpuReason, Inexpressible
+
+_CPU_IS_CHEAPER = CpuReason(
+    "the KPU could do it, but its layers and transfers would cost more in time and memory",
+    "No change to the model is needed.",
+)
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,9 @@ class Choice:
             return self._on_cpu(), None
         options, obstacle = self._kpu_options()
         if not options:
-            return self._on_cpu(), cpu_reason(self.layer, obstacle)
+            rule = kpu_rule(self.layer)
+            explains = obstacle and rule.pull == "draws"
+            return self._on_cpu(), replace(rule.otherwise, why=obstacle) if explains else rule.otherwise
         kpu_cost, on_kpu = min(options, key=itemgetter(0))
         if self._is_plainly_best(on_kpu, kpu_cost):
             return on_kpu, None
@@ -39,7 +45,7 @@ class Choice:
             value = self._on_cpu()
         except Inexpressible:
             return on_kpu, None
-        return (on_kpu, None) if kpu_cost <= self._cost(value) else (value, cpu_reason(self.layer, None))
+        return (on_kpu, None) if kpu_cost <= self._cost(value) else (value, _CPU_IS_CHEAPER)
 
     def _on_cpu(self) -> Value:
         prefer_codes = self.outlook.prefers_codes(self.layer, self.operands)
@@ -47,12 +53,12 @@ class Choice:
 
     def _kpu_options(self) -> tuple[list[tuple[float, Value]], str]:
         """The ways that apply, with their costs, and why another did not."""
-        layer = self.layer
+        layer, rule = self.layer, kpu_rule(self.layer)
         in_kpu_ram = all(x.map for x in self.operands)
-        if not (in_kpu_ram or isinstance(layer, Conv | Pool) or self.outlook.wants_kpu(layer)):
+        if rule.ways is None or not (in_kpu_ram or rule.pull == "draws" or self.outlook.wants_kpu(layer)):
             return [], ""
         options, obstacle = [], ""
-        for way in kpu_ways(self.b, layer, self.operands):
+        for way in rule.ways(self.b, self.operands):
             try:
                 result = way()
             except (Unavailable, Inexpressible) as error:
@@ -81,12 +87,7 @@ class Choice:
 
     def _is_plainly_best(self, value: Value, cost: float) -> bool:
         """Saves building the CPU's way where that cannot win."""
-        layer, source = self.layer, self.operands[0].map
-        match layer:
-            case Conv():
-                return cost <= latency.MULTIPLY_ADD.us(layer.size * layer.weights[0].size)
-            case Curve():
-                return source is not None and can_fuse(source, layer.function)
-            case KnownRange():
-                return source is not None
-        return isinstance(layer, Move) and self.b.cost(value.roots) == 0
+        layer = self.layer
+        if isinstance(layer, Conv):
+            return cost <= self.b.target.rates.dense_product.us(layer.size * layer.weights[0].size)
+        return self.b.cost(value.roots) == 0

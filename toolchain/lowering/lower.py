@@ -1,9 +1,9 @@
 """Lowers a graph layer by layer, each in the cheapest way that the target allows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from kpuc.toolchain.chip import CHANNELS, COLUMNS, KPU_LINES, ROWS, tensor_lines
+from kpuc.toolchain.chip import KPU_LINES, tensor_lines
 from kpuc.toolchain.ir.graph import Graph
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import (
@@ -13,19 +13,13 @@ from kpuc.toolchain.ir.layers import (
 from kpuc.toolchain.ir.moves import Reshape
 from kpuc.toolchain.lowering.choice import Choice
 from kpuc.toolchain.lowering.machinery.builder import Builder
-from kpuc.toolchain.lowering.machinery.frames import Axis
-from kpuc.toolchain.lowering.machinery.maps import Map, planes_of
+from kpuc.toolchain.lowering.machinery.copies import STACKING
 from kpuc.toolchain.lowering.machinery.values import Value
+from kpuc.toolchain.lowering.opening import input_value, require_takes_inputs
 from kpuc.toolchain.lowering.outlook import Outlook
 from kpuc.toolchain.lowering.rules.table import is_stripe
 from kpuc.toolchain.program.crossings import CodedInput
-from kpuc.toolchain.program.kpu_steps import Upload
-from kpuc.toolchain.program.program import CpuReason, Inexpressible, Program
-from kpuc.toolchain.rewrites.chunks import in_chunks
-from kpuc.toolchain.rewrites.l2 import with_l2_layers
-from kpuc.toolchain.rewrites.neighbours import with_consistent_views, with_input_layer
-from kpuc.toolchain.rewrites.phases import with_phases
-from kpuc.toolchain.rewrites.stripes import in_stripes
+from kpuc.toolchain.program.program import CpuReason, Program
 from kpuc.toolchain.statistics import Statistics
 from kpuc.toolchain.target import Target
 
@@ -62,14 +56,9 @@ def lower(
     splitting: Splitting = SPLITTINGS[0],
 ) -> Program:
     """Raises Inexpressible if the target's format cannot run the graph."""
-    if target.quantized:
-        graph = in_stripes(with_phases(graph), splitting.stripe_lines)
-    if target.version == 3:
-        if len(graph.inputs) > 1:
-            raise Inexpressible(_named(graph.inputs[1]), 3, "it takes only one input")
-        graph = with_l2_layers(graph)
+    require_takes_inputs(graph.inputs, target)
     lowering = _Lowering(graph, statistics, Builder(target, splitting.piece_lines), spills=splitting.spills)
-    return in_chunks(with_consistent_views(with_input_layer(lowering.program(coded_inputs))))
+    return lowering.program(coded_inputs)
 
 
 class _Lowering:
@@ -132,27 +121,11 @@ class _Lowering:
 
     def _input(self, old: Input, x: Input) -> Value:
         self.b.origin = (x.name,)
-        if not isinstance(x, CodedInput):
-            return Value(x.shape, x, coded=False)
-        _, channels, height, width = x.shape
-        problem = CHANNELS.violation(channels) or COLUMNS.violation(width)
-        if self.b.target.version == 3:
-            if problem := problem or ROWS.violation(height):
-                raise Inexpressible(_named(x), 3, f"the input goes straight to the KPU, and has {problem}")
-        elif (
-            problem
-            or not self.outlook.wants_kpu(old)
-            or not (ROWS.allows(height) or self._is_cut_in_place(old))
-        ):
-            return Value(x.shape, x)
-        placed = self.b.shared(Upload(x=x, dims=x.shape[1:], origin=self.b.origin))
-        return Value(x.shape, Map(planes_of(placed), Axis.holding(height), Axis.holding(width)))
+        wanted = self.outlook.wants_kpu(old)
+        return input_value(self.b, x, wanted_in_kpu_ram=wanted, may_be_tall=self._is_cut_in_place(old))
 
     def _is_cut_in_place(self, x: Input) -> bool:
-        """v4 uploads a map of any height, and layers can copy stripes out of it."""
-        is_small = tensor_lines(*x.shape[1:]) <= self.b.piece_lines
-        return self.b.may_view and is_small and all(map(is_stripe, self.graph.readers[x]))
-
-
-def _named(x: Input) -> Input:
-    return replace(x, origin=(x.name,))
+        """Whether layers can copy stripes out of a map of any height."""
+        if not self.b.may(*STACKING) or not all(map(is_stripe, self.graph.readers[x])) or len(x.shape) != 4:
+            return False
+        return tensor_lines(*x.shape[1:]) <= self.b.piece_lines

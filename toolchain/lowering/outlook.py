@@ -5,19 +5,11 @@ from collections.abc import Sequence
 from kpuc.toolchain.ir.graph import Graph
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import (
-    Bilinear,
-    Binary,
-    ChannelAffine,
-    Conv,
     Curve,
-    KnownRange,
-    MatMul,
-    Pool,
-    Softmax,
 )
 from kpuc.toolchain.ir.moves import Move, Reshape
 from kpuc.toolchain.lowering.machinery.values import Value
-from kpuc.toolchain.lowering.rules.table import is_sum
+from kpuc.toolchain.lowering.rules.table import kpu_rule
 from kpuc.toolchain.statistics import ChannelRanges, Statistics
 
 # Channels may share a grid if each spans at least this much of their common range.
@@ -34,10 +26,8 @@ class Outlook:
         self._alike = {layer.tensor for layer, ranges in statistics.items() if _are_alike(ranges)} - {""}
         self._kpu_bound: set[Layer] = set()
         for layer in reversed(graph.layers):
-            passes_on = isinstance(layer, Move | Curve | ChannelAffine | KnownRange) or is_sum(layer)
-            if (isinstance(layer, Conv | Pool) and layer.shape[0] == 1) or (
-                passes_on and self.wants_kpu(layer)
-            ):
+            pull = kpu_rule(layer).pull
+            if pull == "draws" or (pull == "passes" and self.wants_kpu(layer)):
                 self._kpu_bound.update(layer.inputs)
 
     def is_shared(self, layer: Layer) -> bool:
@@ -50,7 +40,7 @@ class Outlook:
     def wants_floats(self, layer: Layer) -> bool:
         """Whether one of its readers can run only on the CPU, in floats."""
         readers = self._graph.readers[layer]
-        return any(isinstance(r, Binary | MatMul | Softmax | Bilinear) and not is_sum(r) for r in readers)
+        return any(kpu_rule(reader).ways is None and not isinstance(reader, Move) for reader in readers)
 
     def waits_long(self, x: Layer, reader: Layer) -> bool:
         return self._positions[reader] - self._positions[x] > _LONG_WAIT

@@ -50,6 +50,10 @@ class Clamp(Curve):
     """A curve that only clamps (v4). It is free where the node before can do it."""
 
 
+class FusedClamp(Clamp):
+    """The node before does it, as its activation."""
+
+
 class L2Normalize(Layer):
     """The whole tensor as one vector, divided by its length (v3)."""
 

@@ -13,8 +13,7 @@ from kpuc.toolchain.program.kpu_steps import KpuLayer
 class CodedInput(Input):
     """Planar codes that the board supplies, 1×C×H×W, with a grid for each channel.
 
-    If its only reader is an Upload of the same shape, the runtime does that upload itself. In v3 that
-    must be so, and some KpuLayer must read that Upload directly, because it has to run first.
+    If its only reader is an Upload of the same shape, the runtime does that upload itself.
     """
 
 

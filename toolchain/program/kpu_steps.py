@@ -5,11 +5,11 @@ that depends on it is plainly wrong.
 """
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from kpuc.toolchain.chip import LINE_BYTES, PoolType, lines_per_row, slot_bytes
+from kpuc.toolchain.chip import LINE_BYTES, MapShape, PoolType, lines_per_row, slot_bytes
 from kpuc.toolchain.ir import windows
 from kpuc.toolchain.ir.arrays import Array, Floats, Ints, Pair, Shape, as_slice
 from kpuc.toolchain.ir.expression import Expr, X
@@ -26,6 +26,19 @@ FILL_VALUES: dict[Fill, float] = {"junk": JUNK, "zero": 0.0, "lowest": LOWEST}
 KERNEL_WINDOWS = {1: Window(), 3: Window(size=(3, 3), pads=((1, 1), (1, 1)))}
 
 
+class Geometry(NamedTuple):
+    """A layer as its descriptor gives it."""
+
+    in_shape: MapShape
+    out_channels: int
+    kernel: int
+    depthwise: bool
+
+    @property
+    def weights_shape(self) -> Shape:
+        return self.out_channels, 1 if self.depthwise else self.in_shape[0], self.kernel, self.kernel
+
+
 class KpuStep(Layer):
     """A tensor in KPU RAM."""
 
@@ -40,6 +53,11 @@ class KpuLayer(KpuStep):
     @property
     def kernel(self) -> int:
         raise NotImplementedError
+
+    @property
+    def geometry(self) -> Geometry:
+        channels, height, width = self.x.shape
+        return Geometry((channels, height, width), self.shape[0], self.kernel, self.depthwise)
 
     def _pooled_shape(self, channels: int) -> Shape:
         return channels, *(length // self.pool.stride for length in self.x.shape[1:])

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from kpuc.toolchain.errors import ModelError
-from kpuc.toolchain.ir.graph import Graph
+from kpuc.toolchain.ir.graph import Graph, upstream
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.moves import Move
+from kpuc.toolchain.program.cpu_steps import FusedClamp, clamped_chain
 from kpuc.toolchain.program.crossings import CodedInput, Download, Lookup, Quantize
 from kpuc.toolchain.program.kpu_steps import KpuStep
 from kpuc.toolchain.target import Target
@@ -28,6 +29,17 @@ class Program(Graph):
     target: Target
     cpu_reasons: Mapping[str, CpuReason] = field(default_factory=dict)
     """By the names that steps have in their `origin`."""
+    opening: Layer | None = None
+    """The step that must run first, whether or not anything reads it (v3)."""
+
+    @cached_property
+    def layers(self) -> tuple[Layer, ...]:
+        return tuple(upstream((*self.inputs, *filter(None, [self.opening]), *self.outputs)))
+
+    @cached_property
+    def clamps(self) -> dict[Layer, FusedClamp]:
+        """By the step that does each as its activation."""
+        return {clamped_chain(step)[-1]: step for step in self.layers if isinstance(step, FusedClamp)}
 
     @cached_property
     def coded(self) -> frozenset[Layer]:

@@ -4,12 +4,12 @@ import math
 from dataclasses import replace
 
 from kpuc.toolchain.chip import V3_CPU_RUN
-from kpuc.toolchain.cpu.costs import step_work
 from kpuc.toolchain.cpu.forms import viewed
 from kpuc.toolchain.ir.arrays import FLOAT_BYTES
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import Reduce
 from kpuc.toolchain.ir.moves import Concat, slice_axis
+from kpuc.toolchain.pricing.work import step_work
 from kpuc.toolchain.program.cpu_steps import Dense, behind_reshapes
 from kpuc.toolchain.program.crossings import Dequantize
 from kpuc.toolchain.program.kpu_steps import KpuStep, Upload

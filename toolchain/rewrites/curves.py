@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from kpuc.toolchain.ir.expression import Expr, X, apply, clamp
+from kpuc.toolchain.ir.expression import MOST_OPERATIONS, Expr, X, apply, clamp
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import Binary, ChannelAffine, Constant, Curve, KnownRange
 from kpuc.toolchain.rewrites.driver import REACH
-from kpuc.toolchain.rewrites.formulas import MOST_OPERATIONS, composed, line, shortest
+from kpuc.toolchain.rewrites.formulas import composed, line, shortest
 from kpuc.toolchain.rewrites.patterns import along_channels, compact
 from kpuc.toolchain.rewrites.uses import Uses
 

@@ -9,7 +9,7 @@ from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import Constant, Conv, MatMul
 from kpuc.toolchain.ir.moves import Gather, Reshape, Slice, Transpose, reshape
 from kpuc.toolchain.ir.windows import Window
-from kpuc.toolchain.latency import BYTE_UPLOAD, CPU_DOWNLOAD, MULTIPLY_ADD, REARRANGE
+from kpuc.toolchain.lowering.quotes import Quotes
 from kpuc.toolchain.rewrites.driver import REACH
 from kpuc.toolchain.rewrites.patterns import as_pick, is_map, is_planar, is_pointwise, with_weights
 from kpuc.toolchain.rewrites.uses import Uses
@@ -31,20 +31,20 @@ def vector_product_to_conv(layer: Layer, uses: Uses) -> Layer | None:
     return reshape(_conv(reshape(x, (1, x.size, 1, 1)), matrix), layer.shape)
 
 
-def matrix_product_to_conv(layer: Layer, uses: Uses) -> Layer | None:
+def matrix_product_to_conv(layer: Layer, uses: Uses, quotes: Quotes) -> Layer | None:
     """Each row becomes a pixel. A small matrix stays on the CPU, unless the rows come from a map."""
     match layer:
         case MatMul() if _is_much_reused(layer, uses):
             return None
         case MatMul(a=x, b=Constant(value=value)) if value.size == math.prod(value.shape[-2:]):
             depth, width = value.shape[-2:]
-            if (sides := _sides(x, depth, width)) is not None:
+            if (sides := _sides(layer, x, depth, quotes)) is not None:
                 planes = Transpose(x=reshape(x, (1, *sides, depth)), order=(0, 3, 1, 2))
                 conv = _conv(planes, value.reshape(depth, width).T)
                 return reshape(Transpose(x=conv, order=(0, 2, 3, 1)), layer.shape)
         case MatMul(a=Constant(value=value), b=x) if x.size == math.prod(x.shape[-2:]):
             matrix = value.reshape(-1, depth := x.shape[-2])
-            if (sides := _sides(x, depth, len(matrix))) is not None:
+            if (sides := _sides(layer, x, depth, quotes)) is not None:
                 return reshape(_conv(reshape(x, (1, depth, *sides)), matrix), layer.shape)
     return None
 
@@ -79,7 +79,7 @@ def _conv(x: Layer, matrix: Array) -> Conv:
     return Conv(x=x, weights=weights, bias=np.zeros(len(matrix), matrix.dtype), window=Window())
 
 
-def _sides(x: Layer, depth: int, width: int) -> Pair | None:
+def _sides(product: MatMul, x: Layer, depth: int, quotes: Quotes) -> Pair | None:
     """The map to lay the vectors of `x` out on: the one they came from, or else the squarest."""
     pixels = x.size // depth
     for _ in range(REACH):
@@ -88,8 +88,7 @@ def _sides(x: Layer, depth: int, width: int) -> Pair | None:
         if not isinstance(x, Reshape | Transpose):
             break
         x = x.x
-    crossing_ns = depth * (REARRANGE.ns + BYTE_UPLOAD.ns) + width * (CPU_DOWNLOAD.ns + REARRANGE.ns)
-    if depth * width * MULTIPLY_ADD.ns <= crossing_ns:
+    if quotes.on_cpu(product) <= quotes.upload(x) + quotes.download(product):
         return None
     if is_map(x) and x.shape[3] == depth:
         return x.shape[1], x.shape[2]

@@ -1,5 +1,6 @@
 """Applies rules to a graph until none fires, in time linear in its length."""
 
+import logging
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 
@@ -12,14 +13,19 @@ from kpuc.toolchain.rewrites.uses import Uses
 Rule = Callable[[Layer, Uses], Layer | None]
 """Returns a layer of equal value, built on the given layer's operands or what they read, or else None."""
 
+_LOG = logging.getLogger(__name__)
+
 MOST_SWEEPS = 16
 REWRITES_PER_LAYER = 20
 # How far up the graph a rule may look, which keeps the work for each layer constant.
 REACH = 8
 
 
-def rewrite(graph: Graph, rules: Sequence[Rule]) -> Graph:
-    """At each layer the first rule that fires wins. Layers that compute the same become one."""
+def rewrite(graph: Graph, rules: Sequence[Rule], warn: Callable[[str], None] = _LOG.warning) -> Graph:
+    """At each layer the first rule that fires wins. Layers that compute the same become one.
+
+    `warn` is told if rules still fire when the budget ends. The graph is then right, but may be slow.
+    """
     budget = REWRITES_PER_LAYER * len(graph.layers)
     # A rewrite may free a producer that had blocked an earlier one, hence several sweeps.
     for _ in range(MOST_SWEEPS):
@@ -28,6 +34,11 @@ def rewrite(graph: Graph, rules: Sequence[Rule]) -> Graph:
         if swept is graph:
             break
         graph = swept
+    else:
+        warn(f"Simplifying stopped at its limit of {MOST_SWEEPS} sweeps, so the model may be slow.")
+    if budget <= 0:
+        limit = f"{REWRITES_PER_LAYER} rewrites a layer"
+        warn(f"Simplifying stopped at its limit of {limit}, so the model may be slow.")
     return graph
 
 
@@ -71,7 +82,8 @@ class _Sweep:
         for rule in self._rules if self.budget > 0 else ():
             if (new := rule(layer, self._uses)) is not None:
                 if new.shape != layer.shape:
-                    raise AssertionError(f"{rule.__name__} changed the shape of {layer!r} to {new.shape}")
+                    name = getattr(rule, "func", rule).__name__
+                    raise AssertionError(f"{name} changed the shape of {layer!r} to {new.shape}")
                 self.budget -= 1
                 return new
         self._by_work[work] = layer

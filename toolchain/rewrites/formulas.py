@@ -4,9 +4,6 @@ import math
 
 from kpuc.toolchain.ir.expression import Expr, X, clamp
 
-# A larger formula is left as several curves: composing them multiplies their sizes.
-MOST_OPERATIONS = 400
-
 Line = tuple[float, float]
 
 

@@ -1,19 +1,12 @@
 """Which of the model's nodes and tensors each layer stands for, as layers replace one another."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from kpuc.toolchain.ir.graph import Graph
-from kpuc.toolchain.ir.layer import Layer
+from kpuc.toolchain.ir.layer import Layer, merged_origins
 from kpuc.toolchain.ir.layers import Constant
 from kpuc.toolchain.ir.moves import Move, Reshape
-
-# A chain that folds into one layer would otherwise copy ever longer lists.
-MOST_ORIGINS = 8
-
-
-def merged_origins(*origins: Iterable[str]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(name for origin in origins for name in origin))[:MOST_ORIGINS]
 
 
 def labelled(layer: Layer, origin: tuple[str, ...], tensor: str) -> Layer:

@@ -7,8 +7,7 @@ from itertools import pairwise
 from kpuc.toolchain.chip import KPU_LINES, tensor_lines
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.lowering.machinery.copies import plain_copy
-from kpuc.toolchain.program.crossings import CodedInput
-from kpuc.toolchain.program.kpu_steps import Block, KpuLayer, KpuStep, Stack, Upload, View
+from kpuc.toolchain.program.kpu_steps import Block, KpuStep, Stack, View
 from kpuc.toolchain.program.program import Program
 
 # A row of neighbours moves as one, so a long one leaves the allocator no room.
@@ -28,19 +27,6 @@ def with_consistent_views(program: Program) -> Program:
         return step
 
     return program.rebuilt(place)
-
-
-def with_input_layer(program: Program) -> Program:
-    """v3 takes the input's shape and address from its first layer, so one must read exactly the input."""
-
-    def read_first(old: Layer, step: Layer) -> Layer:
-        if not (isinstance(step, Upload) and isinstance(step.x, CodedInput)):
-            return step
-        if any(isinstance(reader, KpuLayer) for reader in program.readers[old]):
-            return step
-        return plain_copy(step, (step.x.name,))
-
-    return program.rebuilt(read_first) if program.target.version == 3 else program
 
 
 class _Chains:

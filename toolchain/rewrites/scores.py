@@ -7,21 +7,19 @@ from kpuc.toolchain.ir.expression import SIGMOID
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import Conv, Curve, Softmax
 from kpuc.toolchain.ir.moves import Concat, Reshape, Transpose
-from kpuc.toolchain.latency import TRANSCENDENTAL
+from kpuc.toolchain.lowering.quotes import Quotes
 from kpuc.toolchain.rewrites.axes import pick_before
 from kpuc.toolchain.rewrites.driver import REACH
 from kpuc.toolchain.rewrites.patterns import with_weights
 from kpuc.toolchain.rewrites.uses import Uses
 
-# A classifier's few scores are better in float, which tells 0.999 from 1.
-_LEAST_SAVING_US = 200
 
-
-def softmax_of_two_to_sigmoid(layer: Layer, uses: Uses) -> Layer | None:
+def softmax_of_two_to_sigmoid(layer: Layer, uses: Uses, quotes: Quotes) -> Layer | None:
     """softmax(a, b) = sigmoid(a - b), sigmoid(b - a), and the Conv that gives a and b can subtract them."""
     if not isinstance(layer, Softmax) or layer.shape[layer.axis] != 2:
         return None
-    if TRANSCENDENTAL.us(layer.size) < _LEAST_SAVING_US:
+    # A classifier's few scores are better in float, which tells 0.999 from 1.
+    if quotes.on_cpu(layer) < quotes.target.us_per_rounding:
         return None
     leads = _lead_over(layer.x, layer.axis, np.array([1, 0]), uses, REACH)
     return leads and Curve(x=leads, function=SIGMOID)

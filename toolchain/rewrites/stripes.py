@@ -11,12 +11,10 @@ from typing import NamedTuple
 from kpuc.toolchain.chip import COLUMNS, KPU_LINES, ROWS, ceil_div, round_up, tensor_lines
 from kpuc.toolchain.ir.graph import Graph
 from kpuc.toolchain.ir.layer import Layer, ShapeError
-from kpuc.toolchain.ir.layers import Binary, ChannelAffine, Conv, Curve, KnownRange, Pool
-from kpuc.toolchain.ir.moves import Concat, Gather, Slice, slice_axis
-from kpuc.toolchain.lowering.machinery.frames import Axis
-from kpuc.toolchain.lowering.machinery.taps import best_plan
-from kpuc.toolchain.lowering.rules.convolutions import MOST_COPY_LINES
-from kpuc.toolchain.lowering.rules.table import is_sum
+from kpuc.toolchain.ir.layers import Conv, Pool
+from kpuc.toolchain.ir.moves import Concat, Slice, slice_axis
+from kpuc.toolchain.lowering.rules.convolutions import MOST_COPY_LINES, lines_read_at_once
+from kpuc.toolchain.lowering.rules.table import kpu_rule
 
 _ROWS_AXIS, _COLUMNS_AXIS = 2, 3
 
@@ -31,26 +29,10 @@ class _Reach(NamedTuple):
 def in_stripes(graph: Graph, most_lines: int) -> Graph:
     graph = _Striper(graph, _COLUMNS_AXIS, COLUMNS.most, math.inf).striped()
     if any(
-        _lines_read_at_once(layer) > MOST_COPY_LINES for layer in graph.layers
+        lines_read_at_once(layer) > MOST_COPY_LINES for layer in graph.layers
     ):  # No cut by channels helps.
         most_lines = min(most_lines, KPU_LINES // 2)
     return _Striper(graph, _ROWS_AXIS, ROWS.most, most_lines).striped()
-
-
-def _lines_read_at_once(layer: Layer) -> int:
-    """A dense layer needs all of its input together, and all the shifted copies of it."""
-    if not isinstance(layer, Conv) or layer.groups > 1 or layer.shape[0] != 1:
-        return 0
-    plans = (
-        best_plan(Axis.holding(length), layer.window, index, halve=False, conservative=True)
-        for index, length in enumerate(layer.x.shape[2:])
-    )
-    is_dense_layer = layer.size == len(layer.bias)
-    return (
-        0
-        if is_dense_layer
-        else math.prod(len(plan.copies) for plan in plans) * tensor_lines(*layer.x.shape[1:])
-    )
 
 
 @dataclass
@@ -127,7 +109,7 @@ class _Striper:
 
     def _plan(self, region: "_Region") -> bool:
         """Cut into the fewest stripes that fit, if the map is long enough and any layer needs the KPU."""
-        if not any(isinstance(layer, Conv | Pool) for layer in region):
+        if not any(kpu_rule(layer).pull == "draws" for layer in region):
             return False
         unit = math.lcm(*(reach.stride for reach in region.values()))
         halo = round_up(max(reach.halo for reach in region.values()), unit)
@@ -152,7 +134,7 @@ class _Striper:
         excess = max(
             max(m[self.axis - 1] / self.most_length, tensor_lines(*m) / self.most_lines) for m in maps
         )
-        return max(excess, _lines_read_at_once(layer) / self.most_lines)
+        return max(excess, lines_read_at_once(layer) / self.most_lines)
 
     def _step(self, layer: Layer) -> _Reach | None:
         """For a layer whose cells depend only on nearby ones."""
@@ -167,11 +149,7 @@ class _Striper:
                 kept, length = layer.ranges[self.axis], layer.x.shape[self.axis]
                 is_regular = 0 <= kept.start < kept.step and kept == range(kept.start, length, kept.step)
                 return _Reach(kept.step, 0) if is_regular else None
-            case Curve() | ChannelAffine() | KnownRange() | Gather(axis=1) | Concat(axis=1):
-                return _Reach(1, 0)
-            case Binary() if is_sum(layer):
-                return _Reach(1, 0)
-        return None
+        return _Reach(1, 0) if kpu_rule(layer).by_cell else None
 
 
 class _Region(dict[Layer, _Reach]):

@@ -9,12 +9,9 @@ from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import Bilinear, Binary, Conv, Curve, KnownRange, Pool, Reduce
 from kpuc.toolchain.ir.moves import Concat, Gather, Nearest, Pad, nearest_sources
 from kpuc.toolchain.ir.windows import Window
-from kpuc.toolchain.latency import BYTE_UPLOAD, REARRANGE
+from kpuc.toolchain.lowering.quotes import Quotes
 from kpuc.toolchain.rewrites.patterns import is_planar, is_pointwise, with_weights
 from kpuc.toolchain.rewrites.uses import Uses
-
-# A partial sum passes through 8 bits, which a small gain in time does not make up for.
-_LEAST_SAVING_US = 2000
 
 
 def fold_pad_into_window(layer: Layer, uses: Uses) -> Layer | None:
@@ -90,7 +87,7 @@ def narrow_before_upsampling(layer: Layer, uses: Uses) -> Layer | None:
     return layer.x.with_inputs([layer.with_inputs(layer.x.inputs)])
 
 
-def split_conv_over_upsampling(layer: Layer, uses: Uses) -> Layer | None:
+def split_conv_over_upsampling(layer: Layer, uses: Uses, quotes: Quotes) -> Layer | None:
     """A 1×1 Conv over an upsampled map and a skip becomes the sum of two, one of them before the resize."""
     if not isinstance(layer, Conv) or not is_pointwise(layer) or not isinstance(joined := layer.x, Concat):
         return None
@@ -99,9 +96,11 @@ def split_conv_over_upsampling(layer: Layer, uses: Uses) -> Layer | None:
     stop = 0
     for index, part in enumerate(joined.parts):
         start, stop = stop, stop + part.shape[1]
-        spared = part.size - layer.size
-        saving_us = REARRANGE.us(spared) + BYTE_UPLOAD.us(spared)
-        if _is_own_upsampling(part, uses) and spared >= layer.size and saving_us >= _LEAST_SAVING_US:
+        if not _is_own_upsampling(part, uses) or part.size < 2 * layer.size:
+            continue
+        whole = quotes.on_kpu(part) or quotes.on_cpu(part) + quotes.upload(part)
+        # The partial sum passes through 8 bits.
+        if whole * (1 - layer.size / part.size) >= quotes.target.us_per_rounding:
             others = replace(joined, parts=joined.parts[:index] + joined.parts[index + 1 :])
             upsampled = with_weights(layer, part, layer.weights[:, start:stop], np.zeros_like(layer.bias))
             rest = with_weights(layer, others, np.delete(layer.weights, slice(start, stop), 1), layer.bias)

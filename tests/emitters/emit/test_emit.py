@@ -18,7 +18,7 @@ from kpuc.toolchain.program.crossings import CodedInput, Dequantize, Download, Q
 from kpuc.toolchain.program.kpu_steps import Block, KpuCopy, Stack, Upload, View
 from kpuc.toolchain.program.program import CpuReason, Inexpressible, Program
 from kpuc.toolchain.target import Target
-from tests.support.cpu_programs import emitted, program_of, run_program, v3_operands
+from tests.support.cpu_programs import emitted, finished, program_of, run_program, v3_operands
 
 V3, V4 = Target(version=3), Target(version=4)
 X = Input(name="x", dims=(1, 6))
@@ -127,14 +127,14 @@ def test_v3_refuses_what_its_runtime_cannot_start_or_finish():
         deep = Curve(x=deep, function=SIGMOID)
     other = Input(name="z", dims=(1, 6))
     for inputs, output, words in (
-        ([X], deep, "in a row"),
         ([X], Curve(x=X, function=SIGMOID), "start with a dense layer"),
         ([X], Constant(value=np.ones(1)), "constant"),
         ([X, other], Binary(op="add", a=dense(X), b=other), "one input"),
         ([PICTURE], Dequantize(x=PICTURE), "start with a convolution"),
     ):
         with pytest.raises(Inexpressible, match=words):
-            plan_memory(program_of(inputs, [output], V3))
+            finished(program_of(inputs, [output], V3))
+    assert plan_memory(finished(program_of([X], [deep], V3))).overflows_stack is deep
 
 
 def test_v3_spreads_cpu_layers_between_convolutions():

@@ -72,7 +72,7 @@ def test_the_parts_add_up_and_guesses_are_named():
     assert found.kpu_ms + found.transfer_ms + found.cpu_ms == pytest.approx(found.total_ms)
     assert found.transfer_ms * 1e6 == pytest.approx(240 * 17 + 240 * 66 + 400 * 86)
     assert found.total.guessed_us * 1e3 == pytest.approx(240 * 17 + 8 * 400)
-    assert found.guessed_rates == ("Input into working memory", "Pointwise function, softmax")
+    assert found.guessed_rates == ("Input into working memory", "Starting a CPU node, v4", "Softmax")
 
 
 def test_maixpy_downloads_by_the_cpu():

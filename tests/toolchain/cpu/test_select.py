@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 
-from kpuc.toolchain.cpu.costs import step_work
 from kpuc.toolchain.cpu.select import lower_on_cpu
 from kpuc.toolchain.ir.expression import RELU, X, apply
 from kpuc.toolchain.ir.graph import upstream
 from kpuc.toolchain.ir.layers import Binary, Constant, Conv, Curve, Input, MatMul, Reduce, Softmax
 from kpuc.toolchain.ir.moves import Concat, Gather, Nearest, Pad, Reshape, Slice, Transpose, slice_axis
 from kpuc.toolchain.ir.windows import Window
+from kpuc.toolchain.pricing.work import step_work
 from kpuc.toolchain.program.cpu_steps import Dense
 from kpuc.toolchain.program.program import Inexpressible
 from kpuc.toolchain.target import Target

@@ -1,13 +1,17 @@
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kpuc.toolchain.importer.load import import_model
 from kpuc.toolchain.ir.graph import evaluate
-from kpuc.toolchain.lowering.lower import Splitting, lower
+from kpuc.toolchain.lowering.lower import Splitting
+from kpuc.toolchain.passes import Context, lowered, simplify
+from kpuc.toolchain.patterns import ALL_PATTERNS, Pattern
+from kpuc.toolchain.program.precedent import unprecedented
 from kpuc.toolchain.program.program import Inexpressible
-from kpuc.toolchain.rewrites.simplify import simplify
 from kpuc.toolchain.target import Target
 from tests.support.builds import checked_build
+from tests.support.graphs import QUOTES
 from tests.support.onnx_nets import assert_close, random_inputs, run_onnxruntime
 from tests.support.random_networks import random_network
 
@@ -16,21 +20,39 @@ SEEDS = st.integers(0, 2**31)
 
 @settings(max_examples=25)
 @given(SEEDS, st.booleans())
-def test_both_formats_agree_with_onnxruntime(seed, conservative):
-    model = random_network(seed, length=4)
-    checked_build(model, version=4, conservative=conservative, least_db=18)
-    try:
-        checked_build(model, version=3, conservative=conservative, least_db=18)
-    except Inexpressible as refusal:
-        assert "v3 cannot express layer '" in refusal.cause
+def test_v4_agrees_with_onnxruntime(seed, conservative):
+    checked_build(random_network(seed, length=4), version=4, conservative=conservative, least_db=18)
+
+
+def test_v3_agrees_with_onnxruntime_and_takes_most_networks():
+    refusals = []
+    for seed in range(24):
+        try:
+            checked_build(random_network(seed, length=4), version=3, conservative=seed % 3 == 0, least_db=18)
+        except Inexpressible as refusal:
+            refusals.append(refusal.cause)
+    assert len(refusals) <= 4
+    assert all("v3 cannot express layer '" in cause for cause in refusals)
+
+
+@pytest.mark.parametrize("avoided", Pattern)
+def test_any_one_pattern_can_be_avoided(avoided):
+    """Every pass verifies that its program keeps to the target's patterns."""
+    for seed in range(6):
+        model = random_network(10 * list(Pattern).index(avoided) + seed)
+        target = Target(version=4, patterns=ALL_PATTERNS - {avoided})
+        program = lowered(simplify(import_model(model), target), Context(target=target, coded_inputs=[True]))
+        assert avoided not in unprecedented(program)
+        inputs = random_inputs(model)
+        assert_close(evaluate(program, inputs), run_onnxruntime(model, inputs))
 
 
 @settings(max_examples=20)
 @given(SEEDS)
 def test_fine_splitting_keeps_the_values(seed):
     model = random_network(seed)
-    graph = simplify(import_model(model), quantized=True)
+    graph = simplify(import_model(model), QUOTES[True].target)
     splitting = Splitting(piece_lines=32, stripe_lines=40)
-    program = lower(graph, {}, Target(version=4), coded_inputs=[True], splitting=splitting)
+    program = lowered(graph, Context(target=Target(version=4), coded_inputs=[True], splitting=splitting))
     inputs = random_inputs(model)
     assert_close(evaluate(program, inputs), run_onnxruntime(model, inputs))

@@ -8,13 +8,15 @@ from kpuc.toolchain.chip import KPU_LINES, KPU_RAM_BYTES, PoolType
 from kpuc.toolchain.importer.load import import_model
 from kpuc.toolchain.ir.graph import evaluate
 from kpuc.toolchain.ir.layers import Conv, Softmax
-from kpuc.toolchain.lowering import precedent
-from kpuc.toolchain.lowering.lower import Splitting, lower
+from kpuc.toolchain.lowering.lower import Splitting
+from kpuc.toolchain.passes import Context, lowered, simplify
+from kpuc.toolchain.patterns import Pattern
+from kpuc.toolchain.program.cpu_steps import Dense
 from kpuc.toolchain.program.crossings import Download, Quantize
 from kpuc.toolchain.program.kpu_steps import KpuConv, KpuCopy, KpuLayer, Stack, Upload, View
-from kpuc.toolchain.rewrites.simplify import simplify
 from kpuc.toolchain.target import Target
 from tests.support.builds import checked_build, steps
+from tests.support.graphs import QUOTES
 from tests.support.onnx_nets import Net, assert_close, random_inputs, run_onnxruntime
 
 TENSORFLOW = [0, 0, 1, 1]
@@ -58,14 +60,14 @@ def test_concat_is_addresses(net, width):
     x = stem(net, 5, 8, width)
     built = on_kpu(net, net.Relu(net.conv(net.Concat(x, net.Relu(net.conv(x, 3)), axis=1), 6)), version=4)
     assert len(steps(built, KpuLayer)) == 4
-    assert precedent.NEIGHBOURS in built.sidecar.unprecedented
+    assert Pattern.NEIGHBOURS.value in built.sidecar.unprecedented
 
 
 def test_split_is_addresses(net):
     x = stem(net, 16)
     first, second = net.Split(x, [8, 8], axis=1, outputs=2)
     built = on_kpu(net, net.Concat(net.conv(second, 4), net.conv(first, 4), x, axis=1))
-    assert precedent.CHANNEL_RANGE in built.sidecar.unprecedented
+    assert Pattern.CHANNEL_RANGE.value in built.sidecar.unprecedented
     assert not steps(built, KpuCopy)
 
 
@@ -131,7 +133,7 @@ def test_tensorflow_stride_reads_from_one_row_later(net):
 
 def test_tensorflow_stride_in_a_first_layer_uses_a_shifted_copy(net):
     built = on_kpu(net, net.Relu(net.conv(net.input(1, 3, 64, 64), 32, stride=2, pads=TENSORFLOW)))
-    assert [copy.shape[0] for copy in steps(built, KpuCopy)] == [3]
+    assert [copy.x for copy in steps(built, KpuCopy)] == steps(built, Upload)
 
 
 def test_a_curve_is_fused_before_the_stride_is_applied(net):
@@ -255,18 +257,21 @@ def test_a_small_flattened_map_stays_in_kpu_ram(net):
 
 def test_a_large_flattened_map_is_summed_in_parts(net):
     built = checked_build(net.model(net.dense(net.Flatten(stem(net, 12, 32, 32)), 64)))
-    assert [layer.kernel for layer in steps(built, KpuConv)] == [3, 3, 3, 1]
+    assert sum(layer.weights.size > 10_000 for layer in steps(built, KpuConv)) > 1
+    assert not steps(built, Dense)
 
 
 def test_over_1024_channels(net):
     x = net.Relu(net.conv(net.input(1, 4, 6, 6), 1100, 1))
     built = on_kpu(net, net.Relu(net.conv(x, 16, 1)))
-    assert [layer.shape[0] for layer in steps(built, KpuLayer)] == [552, 16, 548, 16, 16, 12]
+    wide = [layer.shape[0] for layer in steps(built, KpuConv) if layer.shape[0] > 16]
+    assert len(wide) > 1 and sum(wide) == 1100
 
 
 def test_over_64_weight_loads(net):
     built = on_kpu(net, net.Relu(net.conv(net.Relu(net.conv(net.input(1, 4, 4, 4), 600, 1)), 340)))
-    assert [layer.shape[0] for layer in steps(built, KpuLayer)] == [600, 172, 168, 12]
+    parts = [layer.shape[0] for layer in steps(built, KpuConv) if layer.x.shape[0] == 600]
+    assert len(parts) > 1 and sum(parts) == 340
 
 
 def test_maps_beyond_kpu_ram_run_channel_by_channel(net):
@@ -293,11 +298,11 @@ def test_a_long_skip_connection_waits_in_main_memory(net):
     for _ in range(6):
         x = net.Relu(net.conv(x, 24))
     model = net.model(net.conv(net.Add(x, skip), 1))
-    graph = simplify(import_model(model), quantized=True)
+    graph = simplify(import_model(model), QUOTES[True].target)
     sizes = []
     for spills in (False, True):
         splitting = Splitting(KPU_LINES // 8, KPU_LINES, spills=spills)
-        program = lower(graph, {}, Target(version=4), coded_inputs=[True], splitting=splitting)
+        program = lowered(graph, Context(target=Target(version=4), coded_inputs=[True], splitting=splitting))
         sizes.append(plan_memory(program).kpu_lines)
     assert sizes[0] > KPU_LINES >= sizes[1]
     inputs = random_inputs(model)

@@ -3,10 +3,10 @@ from dataclasses import replace
 import pytest
 
 from kpuc.toolchain.ir.expression import RELU, SIGMOID, X
+from kpuc.toolchain.ir.layer import MOST_ORIGINS
 from kpuc.toolchain.ir.layers import Conv, Curve
 from kpuc.toolchain.ir.moves import Reshape, slice_axis
 from kpuc.toolchain.rewrites.driver import REWRITES_PER_LAYER, rewrite
-from kpuc.toolchain.rewrites.labels import MOST_ORIGINS
 from tests.support.graphs import Maker, add, channels_last, graph_of, kinds, layers_of, simplified, source
 
 make = Maker()

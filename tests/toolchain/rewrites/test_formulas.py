@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kpuc.toolchain.importer.formulas import GELU, TANH, leaky_relu
-from kpuc.toolchain.ir.expression import BINARY, RELU, SIGMOID, X, apply
-from kpuc.toolchain.rewrites.formulas import MOST_OPERATIONS, as_line, composed, never_falls, shortest
+from kpuc.toolchain.ir.expression import BINARY, MOST_OPERATIONS, RELU, SIGMOID, X, apply
+from kpuc.toolchain.rewrites.formulas import as_line, composed, never_falls, shortest
 
 POINTS = np.linspace(-3, 3, 121)
 

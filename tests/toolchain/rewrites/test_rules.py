@@ -32,8 +32,9 @@ from kpuc.toolchain.rewrites import (
     windows,
 )
 from kpuc.toolchain.rewrites.driver import Rule, rewrite
-from kpuc.toolchain.rewrites.simplify import ordered_rules
+from kpuc.toolchain.rewrites.ordered import ordered_rules
 from tests.support.graphs import (
+    QUOTES,
     Maker,
     add,
     channels_first,
@@ -259,9 +260,13 @@ def cases(wanted):
     return pytest.mark.parametrize("case", list(filter(wanted, CASES)), ids=lambda case: case.rule.__name__)
 
 
+def bound(rule):
+    return next((each for each in ordered_rules(QUOTES[True]) if getattr(each, "func", None) is rule), rule)
+
+
 @cases(lambda case: case.becomes is not None)
 def test_fires_and_keeps_values(case):
-    result = rewritten([case.rule], case.layer)
+    result = rewritten([bound(case.rule)], case.layer)
     assert result.outputs[0] is not case.layer
     assert kinds(result) == case.becomes
 
@@ -269,18 +274,20 @@ def test_fires_and_keeps_values(case):
 @cases(lambda case: case.becomes is None)
 def test_does_not_fire_where_it_is_wrong_or_gains_nothing(case):
     graph = graph_of(case.layer)
-    assert rewrite(graph, [case.rule]) is graph
+    assert rewrite(graph, [bound(case.rule)]) is graph
 
 
 @cases(lambda case: case.blocked_by)
 def test_a_shared_producer_blocks_it(case):
     graph = graph_of(case.layer, case.blocked_by)
-    assert rewrite(graph, [case.rule]) is graph
+    assert rewrite(graph, [bound(case.rule)]) is graph
 
 
 @pytest.mark.parametrize("quantized", [True, False])
 def test_every_rule_has_a_case(quantized):
-    assert set(ordered_rules(quantized=quantized)) <= {case.rule for case in CASES if case.becomes}
+    assert {getattr(rule, "func", rule) for rule in ordered_rules(QUOTES[quantized])} <= {
+        case.rule for case in CASES if case.becomes
+    }
 
 
 def test_the_steps_of_a_recurrent_layer_keep_sharing_a_large_matrix():
@@ -294,4 +301,4 @@ def test_the_steps_of_a_recurrent_layer_keep_sharing_a_large_matrix():
 def test_an_infinite_constant_stays_out_of_weights():
     mask = Constant(value=np.float32([0, -np.inf, 0, 0]).reshape(1, 4, 1, 1))
     graph = graph_of(mul(conv, mask))
-    assert rewrite(graph, ordered_rules(quantized=True)) is graph
+    assert rewrite(graph, ordered_rules(QUOTES[True])) is graph

@@ -24,9 +24,10 @@ from kpuc.toolchain.ir.layers import (
     Reduce,
 )
 from kpuc.toolchain.ir.moves import Concat, Gather, Nearest, Pad, Reshape, Slice, Transpose, slice_axis
+from kpuc.toolchain.passes import simplify
 from kpuc.toolchain.rewrites.egraph import saturate, search
-from kpuc.toolchain.rewrites.simplify import simplify
 from tests.support.graphs import (
+    QUOTES,
     Maker,
     add,
     assert_same_values,
@@ -144,7 +145,7 @@ def test_a_known_range_stays_on_its_tensor():
 def test_a_channel_shuffle_is_left_for_the_lowering():
     groups = Transpose(x=Reshape(x=x, dims=(1, 2, 4, 8, 8)), order=(0, 2, 1, 3, 4))
     graph = graph_of(make.conv(Reshape(x=groups, dims=x.shape), 8, 3, groups=8))
-    assert simplify(graph, quantized=True) is graph
+    assert simplify(graph, QUOTES[True].target) is graph
 
 
 def test_only_the_narrow_map_is_upsampled():
@@ -202,13 +203,13 @@ def test_scores_and_boxes_that_are_split_again_never_meet():
 @given(st.integers(0, 2**32), st.booleans())
 def test_random_graphs_keep_their_values(seed, quantized):
     graph = random_graph(seed)
-    assert_same_values(graph, simplify(graph, quantized=quantized))
+    assert_same_values(graph, simplify(graph, QUOTES[quantized].target))
 
 
 @settings(max_examples=30)
 @given(st.integers(0, 2**32))
 def test_equal_graphs_give_equal_results(seed):
-    assert len({str(simplify(random_graph(seed), quantized=True)) for _ in range(2)}) == 1
+    assert len({str(simplify(random_graph(seed), QUOTES[True].target)) for _ in range(2)}) == 1
 
 
 CHAIN_LINKS = {
@@ -239,7 +240,7 @@ def test_work_grows_linearly_with_a_chain(name, monkeypatch):
         before = sys.gettrace()
         sys.settrace(tick)
         try:
-            simplify(graph_of(layer), quantized=True)
+            simplify(graph_of(layer), QUOTES[True].target)
         finally:
             sys.settrace(before)
         return count
@@ -251,7 +252,7 @@ def test_a_long_chain_needs_no_recursion():
     layer = x
     for _ in range(sys.getrecursionlimit() // 2):
         layer = curve(make.affine(make.conv(layer, 8)))
-    assert len(simplify(graph_of(layer), quantized=True).layers) > sys.getrecursionlimit()
+    assert len(simplify(graph_of(layer), QUOTES[True].target).layers) > sys.getrecursionlimit()
 
 
 @pytest.mark.parametrize(
@@ -269,7 +270,7 @@ def test_a_long_chain_needs_no_recursion():
 def test_corpus_models_keep_their_values(corpus, name, leftovers):
     graph = import_model(corpus / "models" / f"{name}.onnx")
     graph = with_board_inputs(graph, describe_inputs(graph, Preprocessing(), quantized=True))
-    result = simplify(graph, quantized=True)
+    result = simplify(graph, QUOTES[True].target)
     assert_same_values(graph, result, samples=1)
     assert set(kinds(result).split()) - {"Conv", "Curve", "Binary"} == set(leftovers.split())
     assert all(isinstance(layer.x, Conv | Binary) for layer in layers_of(result, Curve))

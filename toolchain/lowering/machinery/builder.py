@@ -13,8 +13,9 @@ import numpy as np
 from kpuc.toolchain.cpu.select import lower_on_cpu
 from kpuc.toolchain.ir.graph import upstream
 from kpuc.toolchain.ir.layer import Layer
-from kpuc.toolchain.lowering.costs import step_cost
 from kpuc.toolchain.lowering.machinery.maps import Map
+from kpuc.toolchain.patterns import Pattern
+from kpuc.toolchain.pricing.costs import step_cost
 from kpuc.toolchain.program.kpu_steps import KpuConv
 from kpuc.toolchain.program.program import Inexpressible, holds_codes
 from kpuc.toolchain.target import Target
@@ -40,10 +41,13 @@ class Builder:
         self._shared: dict[tuple[object, ...], Layer] = {}
         self._ranks: dict[Layer, int] = {}
 
-    @property
-    def may_view(self) -> bool:
-        """Whether a layer may read anything but one whole tensor. No shipped file does."""
-        return not self.target.conservative
+    def may(self, *patterns: Pattern) -> bool:
+        return self.target.patterns.issuperset(patterns)
+
+    def require(self, *patterns: Pattern) -> None:
+        for pattern in patterns:
+            if not self.may(pattern):
+                raise Unavailable(f"this build avoids any layer that {pattern.value}")
 
     def shared(self, step: Step) -> Step:
         """The step, or an equal one that was made before."""

@@ -12,8 +12,12 @@ from kpuc.toolchain.lowering.machinery.builder import Builder, Unavailable
 from kpuc.toolchain.lowering.machinery.frames import Axis
 from kpuc.toolchain.lowering.machinery.maps import Map, Plane
 from kpuc.toolchain.lowering.machinery.views import Span, block_size, group_size, side_by_side, span_over
+from kpuc.toolchain.patterns import Pattern
 from kpuc.toolchain.program.cells import UNUSED, Region
 from kpuc.toolchain.program.kpu_steps import Block, Fill, KpuConv, KpuCopy, KpuStep, Stack, View
+
+STACKING = Pattern.SHARED_TENSOR, Pattern.CHANNEL_RANGE, Pattern.ROW_RANGE
+"""What it takes to move rows within KPU RAM."""
 
 
 def plain_copy(x: KpuStep, origin: tuple[str, ...], offset: Pair = (0, 0), fill: Fill = "junk") -> KpuCopy:
@@ -27,7 +31,7 @@ def depthwise_batches(b: Builder, x: Map) -> Iterator[list[Span]]:
         span = span_over(b, tensor, x.tensors[tensor])
         slots = sum(each.slots for each in (*batch, span))
         if batch and not (
-            b.may_view
+            b.may(Pattern.NEIGHBOURS)
             and _are_pieces(batch[-1], span)
             and slots <= CHANNELS.most
             and tensor_lines(slots, *x.extents) <= b.piece_lines
@@ -60,7 +64,7 @@ def in_one_tensor(b: Builder, x: Map) -> Map:
     spans = [span_over(b, tensor, channels) for tensor, channels in x.tensors.items()]
     slots = sum(span.slots for span in spans)
     too_large = slots > CHANNELS.most or tensor_lines(slots, *x.extents) > b.piece_lines
-    if len(spans) == 1 or too_large or not b.may_view:
+    if len(spans) == 1 or too_large or not b.may(Pattern.SHARED_TENSOR):
         return x
     pieces = [plain_copy(side_by_side(b, [span], x.extents).step, b.origin) for span in spans]
     starts = [0, *accumulate(span.slots for span in spans)]
@@ -122,8 +126,7 @@ def stacked(b: Builder, strips: Sequence[tuple[Map, range, int]], rows: Axis) ->
 
     One group of channels is a tensor of any height at any row, so each group takes one small layer.
     """
-    if not b.may_view:
-        raise Unavailable("--conservative moves rows only through main memory")
+    b.require(*STACKING)
     first = strips[0][0]
     width = first.columns.extent
     by_group: dict[KpuStep, dict[int, list[int]]] = {}

@@ -22,6 +22,7 @@ from kpuc.toolchain.lowering.machinery.copies import copy_blocks, dense_copy, pl
 from kpuc.toolchain.lowering.machinery.frames import Axis
 from kpuc.toolchain.lowering.machinery.maps import Map, Plane
 from kpuc.toolchain.lowering.machinery.views import side_by_side, span_over
+from kpuc.toolchain.patterns import Pattern
 from kpuc.toolchain.program.cells import UNUSED
 from kpuc.toolchain.program.crossings import CodedInput, Download
 from kpuc.toolchain.program.kpu_steps import Halves, KpuConv, KpuLayer, KpuStep, Upload
@@ -75,13 +76,13 @@ def _pieces(b: Builder, x: Map, tensor: KpuStep, channels: list[int]) -> Iterato
         return
     extents = (x.rows.extent, tensor.shape[2] if covers else x.columns.extent)
     counts, needs_spare = _allowed_channels(b, tensor, *extents)
-    needs_dense = _uses_dma(b) or needs_spare
+    needs_dense = b.target.downloads_by_dma or needs_spare
     if (
         covers
         and isinstance(tensor, KpuLayer)
         and tensor.shape[0] in counts
         and not (needs_spare or (needs_dense and tensor.depthwise))
-        and (len(channels) == tensor.shape[0] or (not b.may_view and not x.exclusive))
+        and (len(channels) == tensor.shape[0] or (not b.may(Pattern.CHANNEL_RANGE) and not x.exclusive))
     ):
         yield _Piece(b.shared(Download(x=tensor, origin=tensor.origin)), in_place)
         return
@@ -103,8 +104,8 @@ def _pieces(b: Builder, x: Map, tensor: KpuStep, channels: list[int]) -> Iterato
 
 def _can_halve(b: Builder, tensor: KpuStep) -> bool:
     _, height, width = tensor.shape
-    too_wide = _uses_dma(b) and not DMA_COLUMNS.allows(width) and not b.target.any_download
-    return too_wide and b.may_view and ROWS.allows(height * lines_per_row(width))
+    too_wide = b.target.downloads_by_dma and not DMA_COLUMNS.allows(width) and not b.target.any_download
+    return too_wide and b.may(Pattern.HALF_LINES) and ROWS.allows(height * lines_per_row(width))
 
 
 def _in_halves(b: Builder, tensor: KpuStep, channels: list[int], width: int) -> _Piece:
@@ -131,16 +132,12 @@ def _is_in_main_memory(b: Builder, tensor: KpuStep) -> bool:
     return b.target.version == 4 or not isinstance(tensor.x, CodedInput)
 
 
-def _uses_dma(b: Builder) -> bool:
-    return b.target.version == 3 and b.target.firmware.downloads_by_dma
-
-
 def _allowed_channels(b: Builder, tensor: KpuStep, height: int, width: int) -> tuple[range, int]:
     """How many channels one download may have, and how many of them must be spare."""
     # MaixPy's copy drops the last byte of a map whose rows are whole lines.
     spare = int(b.target.version == 3 and width % LINE_BYTES == 0)
     pixels = height * width
-    if _uses_dma(b):
+    if b.target.downloads_by_dma:
         too_wide = DMA_COLUMNS.violation(width)
         if not too_wide:
             return range(ceil_div(DMA_BYTES.least, pixels), DMA_BYTES.most // pixels + 1), spare

@@ -5,15 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from kpuc.toolchain.ir.expression import Expr
-from kpuc.toolchain.ir.layer import Layer
+from kpuc.toolchain.ir.expression import MOST_OPERATIONS, Expr
+from kpuc.toolchain.ir.layer import Layer, merged_origins
 from kpuc.toolchain.lowering.machinery.builder import Builder
 from kpuc.toolchain.lowering.machinery.linear import scaled
 from kpuc.toolchain.lowering.machinery.maps import Map, Plane
 from kpuc.toolchain.program.cells import UNUSED
 from kpuc.toolchain.program.kpu_steps import KpuConv, KpuStep
-from kpuc.toolchain.rewrites.formulas import MOST_OPERATIONS
-from kpuc.toolchain.rewrites.labels import merged_origins
 
 
 def curved(b: Builder, x: Map, function: Expr, known_range: tuple[float, float] | None = None) -> Map:

@@ -15,6 +15,7 @@ from kpuc.toolchain.lowering.machinery.maps import Map, Plane, planes_of
 from kpuc.toolchain.lowering.machinery.sources import joined_source, source_batches, without_gaps
 from kpuc.toolchain.lowering.machinery.uploads import piece_channels
 from kpuc.toolchain.lowering.machinery.views import block_size, side_by_side
+from kpuc.toolchain.patterns import Pattern
 from kpuc.toolchain.program.cells import UNUSED, Region
 from kpuc.toolchain.program.kpu_steps import KpuConv, KpuStep
 
@@ -32,7 +33,7 @@ class Linear:
 
 def dense(b: Builder, x: Map, linear: Linear, pool: PoolType = PoolType.NONE, row_offset: int = 0) -> Map:
     """Compute the sums at the cells that `x`'s frame names, and pick them with `pool`."""
-    if linear.weights.shape[-1] == 1 and not pool and b.may_view:
+    if linear.weights.shape[-1] == 1 and not pool and b.may(Pattern.OTHER_WIDTH):
         x = x.framed(x.rows, narrowest(x.columns))
     rows, columns = x.rows.moved_to(x.rows.first - row_offset), x.columns.filled("junk")
     result = Map((), rows.halved(), columns.halved()) if pool else Map((), rows, columns)
@@ -150,6 +151,8 @@ class _Site:
             in_channels=source.shape[0], kernel=weights.shape[-1], weight_bytes=self.b.target.weight_bytes
         )
         most = min(CHANNELS.most, WEIGHT_LOADS.most * per_load)
+        if (most_bytes := self.b.target.most_weight_bytes) is not None:
+            most = min(most, max(most_bytes // (weights[0].size * self.b.target.weight_bytes), 4))
         size = piece_channels(self.b, len(bias), *self.result.extents, most)
         planes: list[Plane] = []
         for start in range(0, len(bias), size):

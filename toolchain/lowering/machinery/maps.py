@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
+from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.lowering.machinery.frames import Axis
 from kpuc.toolchain.program.cells import Region
 from kpuc.toolchain.program.kpu_steps import KpuStep
@@ -51,6 +52,10 @@ class Map:
     @cached_property
     def tensors(self) -> dict[KpuStep, list[int]]:
         return channels_by_tensor(self.planes)
+
+    @property
+    def roots(self) -> list[Layer]:
+        return list(self.tensors)
 
     def framed(self, rows: Axis, columns: Axis) -> Map:
         return replace(self, rows=rows, columns=columns)

@@ -12,6 +12,7 @@ from kpuc.toolchain.lowering.machinery.downloads import download
 from kpuc.toolchain.lowering.machinery.frames import Axis, narrowest, same_layout, slides
 from kpuc.toolchain.lowering.machinery.maps import Map
 from kpuc.toolchain.lowering.machinery.uploads import require_size, upload
+from kpuc.toolchain.patterns import Pattern
 
 # Up to this many slides always beat the other ways. Past the second figure they never do.
 _FEW_SLIDES = 8
@@ -51,7 +52,7 @@ def in_best_frame(b: Builder, x: Map, work: Callable[[Map], Map]) -> Map:
         return work(x)
     rows, columns = (
         Axis(max(ROWS.least, axis.span), axis.moved_to(0).valid) if _is_loose(axis) else axis.filled("junk")
-        for axis in (x.rows, narrowest(x.columns) if b.may_view else x.columns)
+        for axis in (x.rows, narrowest(x.columns) if b.may(Pattern.OTHER_WIDTH) else x.columns)
     )
     return b.cheapest_map(lambda: work(reframed(b, x, rows, columns)), lambda: work(x))
 
@@ -78,14 +79,14 @@ def ready_to_pick(b: Builder, x: Map) -> tuple[Map, PoolType, int]:
     if not (x.rows.can_halve and x.columns.can_halve):
         raise Unavailable("the KPU strides only by powers of two, and alike on both axes")
     rows, columns = ready_to_halve(b, x.rows, x.columns)
-    if rows.first % 2 and not b.may_view:
+    if rows.first % 2 and not b.may(Pattern.ROW_RANGE):
         rows = rows.moved_to(rows.first - 1)
     return reframed(b, x, rows.filled("junk"), columns.filled("junk")), pick_pool(columns), rows.first % 2
 
 
 def ready_to_halve(b: Builder, rows: Axis, columns: Axis) -> tuple[Axis, Axis]:
     # No shipped file strides over an odd width.
-    return rows.ready_to_halve(even=b.target.conservative), columns.ready_to_halve(even=True)
+    return rows.ready_to_halve(even=not b.may(Pattern.ODD_HEIGHT)), columns.ready_to_halve(even=True)
 
 
 def pick_pool(columns: Axis) -> PoolType:
@@ -166,7 +167,9 @@ def _unstrided(axis: Axis) -> Axis:
 
 
 def _can_resize(b: Builder, columns: Axis, goal: Axis) -> bool:
-    return columns.extent == goal.extent or (b.may_view and same_layout(columns.extent, goal.extent))
+    return columns.extent == goal.extent or (
+        b.may(Pattern.OTHER_WIDTH) and same_layout(columns.extent, goal.extent)
+    )
 
 
 def _with_height(b: Builder, x: Map, goal: Axis) -> Map:

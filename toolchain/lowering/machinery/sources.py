@@ -7,13 +7,14 @@ import numpy as np
 
 from kpuc.toolchain.chip import CHANNELS
 from kpuc.toolchain.ir.arrays import Ints, Pair, as_slice
-from kpuc.toolchain.lowering.costs import copy_cost, layer_cost
 from kpuc.toolchain.lowering.machinery.builder import Builder
 from kpuc.toolchain.lowering.machinery.copies import plain_copy
 from kpuc.toolchain.lowering.machinery.downloads import download
 from kpuc.toolchain.lowering.machinery.frames import Axis
 from kpuc.toolchain.lowering.machinery.maps import Map, Plane, channels_by_tensor
 from kpuc.toolchain.lowering.machinery.views import Source, Span, side_by_side, span_over
+from kpuc.toolchain.patterns import Pattern
+from kpuc.toolchain.pricing.costs import copy_cost, layer_cost
 from kpuc.toolchain.program.cells import UNUSED
 from kpuc.toolchain.program.kpu_steps import KpuConv, KpuCopy, KpuLayer, KpuStep, Stack, Upload, View
 
@@ -25,7 +26,11 @@ def source_batches(b: Builder, planes: Sequence[Plane]) -> Iterator[list[Span]]:
     for tensor in sorted(tensors, key=b.rank):
         used = tensors[tensor]
         # A join in main memory takes any channels.
-        span = span_over(b, tensor, used) if b.may_view else Span(tensor, range(used[0], used[-1] + 1))
+        span = (
+            span_over(b, tensor, used)
+            if b.may(Pattern.NEIGHBOURS)
+            else Span(tensor, range(used[0], used[-1] + 1))
+        )
         if sum(each.slots for each in (*batch, span)) > CHANNELS.most:
             yield batch
             batch = []
@@ -34,7 +39,7 @@ def source_batches(b: Builder, planes: Sequence[Plane]) -> Iterator[list[Span]]:
 
 
 def joined_source(b: Builder, spans: Sequence[Span], extents: Pair, outputs: int, row_offset: int) -> Source:
-    if not b.may_view:
+    if not b.may(Pattern.NEIGHBOURS):
         if len(spans) > 1:
             return _through_main_memory(b, spans, extents)
         return side_by_side(b, [span_over(b, *spans[0])], extents)

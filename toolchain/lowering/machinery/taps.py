@@ -7,6 +7,7 @@ from functools import cache
 from kpuc.toolchain.chip import COLUMNS
 from kpuc.toolchain.ir.windows import Window
 from kpuc.toolchain.lowering.machinery.frames import Axis, narrowest, same_layout, slides
+from kpuc.toolchain.patterns import Pattern
 
 # A copy costs input channels in the layer that reads it; a slide is one cheap layer.
 _SLIDES_PER_COPY = 3
@@ -26,11 +27,15 @@ class TapPlan:
 
 
 @cache
-def best_plan(axis: Axis, window: Window, index: int, *, halve: bool, conservative: bool) -> TapPlan:
+def best_plan(
+    axis: Axis, window: Window, index: int, *, halve: bool, patterns: frozenset[Pattern]
+) -> TapPlan:
     """For the window's axis `index`. With `halve`, a pool of stride 2 can pick the results."""
 
     def effort(plan: TapPlan) -> tuple[bool, int, int, int]:
-        is_free = index == 1 and not conservative and same_layout(plan.source.extent, axis.extent)
+        is_free = (
+            index == 1 and Pattern.OTHER_WIDTH in patterns and same_layout(plan.source.extent, axis.extent)
+        )
         cleaning = len(slides(axis.resized(plan.source.extent), plan.source))
         return (
             plan.source.extent != axis.extent and not is_free,
@@ -39,10 +44,12 @@ def best_plan(axis: Axis, window: Window, index: int, *, halve: bool, conservati
             abs(plan.result.first - axis.first),
         )
 
-    return min(_plans(axis, window, index, halve=halve, conservative=conservative), key=effort)
+    return min(_plans(axis, window, index, halve=halve, patterns=patterns), key=effort)
 
 
-def _plans(axis: Axis, window: Window, index: int, *, halve: bool, conservative: bool) -> Iterator[TapPlan]:
+def _plans(
+    axis: Axis, window: Window, index: int, *, halve: bool, patterns: frozenset[Pattern]
+) -> Iterator[TapPlan]:
     count, stride = window.count(index, axis.length), window.strides[index]
     centre = axis.first + (window.span(index) - 1) // 2 - window.pads[index][0]
     tightest = narrowest(axis).extent
@@ -54,7 +61,7 @@ def _plans(axis: Axis, window: Window, index: int, *, halve: bool, conservative:
             result = Axis(extent, range(first, first + (count - 1) * stride + 1, stride))
             result = result.resized(max(extent, result.stop))
             if halve:
-                result = result.ready_to_halve(even=index == 1 or conservative)
+                result = result.ready_to_halve(even=index == 1 or Pattern.ODD_HEIGHT not in patterns)
             yield _plan(axis.resized(result.extent), result, window, index)
 
 

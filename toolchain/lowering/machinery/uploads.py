@@ -6,6 +6,7 @@ from kpuc.toolchain.ir.moves import Pad, reshape, slice_axis
 from kpuc.toolchain.lowering.machinery.builder import Builder, Unavailable
 from kpuc.toolchain.lowering.machinery.frames import Axis, same_layout
 from kpuc.toolchain.lowering.machinery.maps import Map, Plane, planes_of
+from kpuc.toolchain.patterns import Pattern
 from kpuc.toolchain.program.kpu_steps import Upload
 
 
@@ -17,7 +18,11 @@ def upload(b: Builder, codes: Layer, rows: Axis | None = None, columns: Axis | N
     corner = b.target.version == 3 and rows == columns == Axis.holding(1)
     if not corner:
         # Junk to the right of a map need not be sent.
-        may_cut = b.may_view and columns.fill != "zero" and same_layout(columns.stop, columns.extent)
+        may_cut = (
+            b.may(Pattern.OTHER_WIDTH)
+            and columns.fill != "zero"
+            and same_layout(columns.stop, columns.extent)
+        )
         right = 0 if may_cut else columns.extent - columns.stop
         pads = ((0, 0), (0, 0), (rows.first, rows.extent - rows.stop), (columns.first, right))
         if any(map(any, pads)):
@@ -36,7 +41,8 @@ def upload(b: Builder, codes: Layer, rows: Axis | None = None, columns: Axis | N
 def upload_rows(b: Builder, codes: Layer, rows: range) -> Map:
     """Some rows of a wide map. Each channel's are contiguous, so sending them one by one copies nothing."""
     _, channels, height, width = codes.shape
-    if not b.may_view or channels_per_line(width) > 1:
+    b.require(Pattern.NEIGHBOURS)
+    if channels_per_line(width) > 1:
         raise Unavailable("the channels share their lines")
     frame = Axis.holding(len(rows)), Axis.holding(width)
     require_size(*frame)

@@ -45,7 +45,7 @@ class Value:
 
     @property
     def roots(self) -> list[Layer]:
-        return list(self.home.tensors) if isinstance(self.home, Map) else [self.home]
+        return self.home.roots if isinstance(self.home, Map) else [self.home]
 
     def reshaped(self, shape: Shape) -> Value:
         return replace(self, shape=shape)

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from kpuc.toolchain.chip import CHANNELS, ceil_div, channels_per_line, round_up
 from kpuc.toolchain.ir.arrays import Pair
-from kpuc.toolchain.lowering.costs import copy_cost, layer_cost
 from kpuc.toolchain.lowering.machinery.builder import Builder
 from kpuc.toolchain.lowering.machinery.maps import Plane
+from kpuc.toolchain.patterns import Pattern
+from kpuc.toolchain.pricing.costs import copy_cost, layer_cost
 from kpuc.toolchain.program.kpu_steps import Block, KpuStep, View
 
 _BLOCK_SIZES = tuple(2**power for power in range(2, 11))
@@ -54,7 +55,7 @@ def group_size(tensor: KpuStep) -> int:
 
 def span_over(b: Builder, tensor: KpuStep, channels: Sequence[int]) -> Span:
     """The least that a layer can read to see these channels, which ascend."""
-    if not b.may_view:
+    if not b.may(Pattern.CHANNEL_RANGE):
         return Span(tensor, range(tensor.shape[0]))
     return Span(tensor, range(channels[0] - channels[0] % group_size(tensor), channels[-1] + 1))
 
@@ -91,6 +92,6 @@ def block_size(
             each += tensors * copy_cost(b.target, (reads(size) // tensors + 1, *extents))
         return reads(size) > CHANNELS.most, each * ceil_div(outputs, size)
 
-    if not b.may_view and inputs <= CHANNELS.most:
+    if not b.may(Pattern.CHANNEL_RANGE, Pattern.NEIGHBOURS) and inputs <= CHANNELS.most:
         return outputs
     return min((outputs, *(size for size in _BLOCK_SIZES if size < outputs)), key=cost)

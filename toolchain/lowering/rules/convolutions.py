@@ -1,5 +1,6 @@
 """Any convolution as the KPU's 1×1 and 3×3 layers of stride 1."""
 
+import math
 from collections.abc import Callable, Sequence
 from itertools import product
 
@@ -7,9 +8,12 @@ import numpy as np
 
 from kpuc.toolchain.chip import KPU_LINES, PoolType, tensor_lines
 from kpuc.toolchain.ir.arrays import Floats, Ints, Pair
+from kpuc.toolchain.ir.layer import Layer
+from kpuc.toolchain.ir.layers import Conv
 from kpuc.toolchain.ir.windows import Window
 from kpuc.toolchain.lowering.machinery.builder import Builder, Unavailable
 from kpuc.toolchain.lowering.machinery.copies import in_one_tensor, slid
+from kpuc.toolchain.lowering.machinery.frames import Axis
 from kpuc.toolchain.lowering.machinery.linear import Linear, dense, depthwise, scaled, summed
 from kpuc.toolchain.lowering.machinery.maps import Map
 from kpuc.toolchain.lowering.machinery.reframing import compact, joined, pick_pool, ready_to_pick, reframed
@@ -48,6 +52,22 @@ def convolved(b: Builder, x: Map, weights: Floats, bias: Floats, window: Window)
     if max(counts) > 1 and all(s % 2 == 0 or n == 1 for s, n in zip(window.strides, counts, strict=True)):
         ways.append(lambda: _dense_window(b, x, weights, bias, reads, window, halve=True))
     return _cheapest_once_compact(b, ways)
+
+
+def lines_read_at_once(layer: Layer) -> int:
+    """A dense convolution needs all of its input together, and all the shifted copies of it."""
+    if (
+        not isinstance(layer, Conv)
+        or layer.groups > 1
+        or layer.shape[0] != 1
+        or layer.size == len(layer.bias)
+    ):
+        return 0
+    plans = (
+        best_plan(Axis.holding(length), layer.window, index, halve=False, patterns=frozenset())
+        for index, length in enumerate(layer.x.shape[2:])
+    )
+    return math.prod(len(plan.copies) for plan in plans) * tensor_lines(*layer.x.shape[1:])
 
 
 def _pointwise(b: Builder, x: Map, linear: Linear) -> Map:
@@ -100,7 +120,7 @@ def _copies(
 ) -> tuple[list[Map], list[Floats]]:
     """Shifted copies of the map, framed where the results will lie, and the 3×3 kernels to apply to each."""
     rows, columns = (
-        best_plan(axis, window, index, halve=halve, conservative=b.target.conservative)
+        best_plan(axis, window, index, halve=halve, patterns=b.target.patterns)
         for index, axis in enumerate((x.rows, x.columns))
     )
     if len(rows.copies) * len(columns.copies) > _MOST_COPIES:

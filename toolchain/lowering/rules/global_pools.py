@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from kpuc.toolchain import latency
 from kpuc.toolchain.ir.layers import Reduce
 from kpuc.toolchain.ir.windows import Window
 from kpuc.toolchain.lowering.machinery.builder import Builder, Unavailable
@@ -28,7 +27,7 @@ def shrinking(b: Builder, reduce: Reduce, source: Value) -> Iterator[Map]:
         return
     # A map that has crossed for another reader leaves only the CPU's sums to save.
     crossed = source.has_floats and b.cost([source.as_floats(b)]) == 0
-    rate = latency.REDUCE if reduce.kind == "max" else latency.MULTIPLY_ADD
+    rate = b.target.rates.reduce if reduce.kind == "max" else b.target.rates.global_mean
     most_cost = rate.us(reduce.x.size) if crossed else np.inf
     while max(x.shape[1:]) > _KERNEL_SIDE:
         rows, columns = ((0, length % 2) for length in x.shape[1:])

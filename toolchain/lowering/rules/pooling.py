@@ -14,6 +14,7 @@ from kpuc.toolchain.lowering.machinery.linear import summed
 from kpuc.toolchain.lowering.machinery.maps import Map
 from kpuc.toolchain.lowering.machinery.reframing import compact, joined, reframed
 from kpuc.toolchain.lowering.rules.convolutions import convolved
+from kpuc.toolchain.patterns import Pattern
 
 HALVING = Window(size=(2, 2), strides=(2, 2))
 
@@ -39,7 +40,7 @@ def pool(b: Builder, x: Map, kind: str, window: Window) -> Map:
     if kind == "mean" and window.is_padded:
         return _mean_of_inside(b, x, window)
     ways = [lambda: compact(b, box_filtered(b, x, window, 1 / np.prod(window.size) if kind == "mean" else 1))]
-    if kind == "mean" and window == HALVING and not b.target.conservative:
+    if kind == "mean" and window == HALVING and b.may(Pattern.MEAN_POOL):
         ways.append(lambda: _chained(b, compact(b, x), window, PoolType.MEAN_2))
     return b.cheapest_map(*ways)
 

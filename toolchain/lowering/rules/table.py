@@ -1,7 +1,12 @@
-"""The ways in which the KPU can do each of the IR's primitives. A way that does not apply is Unavailable."""
+"""What the KPU can do: for each of the IR's layers, its ways, or why there is none.
+
+Lowering, its outlook, striping, the rewrites' quotes and the advice to users all ask `kpu_rule`.
+"""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Literal
 
 import numpy as np
 
@@ -9,8 +14,20 @@ from kpuc.toolchain.chip import ROWS
 from kpuc.toolchain.ir.arrays import Pair
 from kpuc.toolchain.ir.expression import Expr, X, clamp
 from kpuc.toolchain.ir.layer import Layer
-from kpuc.toolchain.ir.layers import Binary, ChannelAffine, Conv, Curve, KnownRange, Pool, Reduce
-from kpuc.toolchain.ir.moves import Concat, Move, Nearest, Pad, Slice
+from kpuc.toolchain.ir.layers import (
+    Bilinear,
+    Binary,
+    ChannelAffine,
+    Constant,
+    Conv,
+    Curve,
+    KnownRange,
+    MatMul,
+    Pool,
+    Reduce,
+    Softmax,
+)
+from kpuc.toolchain.ir.moves import Concat, Gather, Move, Nearest, Pad, Slice, Transpose
 from kpuc.toolchain.ir.windows import Window
 from kpuc.toolchain.lowering.machinery.builder import Builder, Unavailable
 from kpuc.toolchain.lowering.machinery.copies import stacked
@@ -26,46 +43,129 @@ from kpuc.toolchain.lowering.rules.global_pools import finished, shrinking
 from kpuc.toolchain.lowering.rules.pooling import pool
 from kpuc.toolchain.lowering.rules.regrouping import regrouped
 from kpuc.toolchain.lowering.rules.vectors import packed_dense
+from kpuc.toolchain.program.program import CpuReason
 
 Way = Callable[[], Map | Value]
+"""Builds the layer's steps, or raises Unavailable."""
+_Ways = Callable[[Builder, Sequence[Value]], Sequence[Way]]
+_Work = Callable[[Builder, Sequence[Value]], Map | Value]
 
 # A kernel over a whole map needs a shifted copy for every two rows and columns past the third.
 _MOST_WHOLE_MAP_SIDE = 7
+_IN_MAIN_MEMORY = CpuReason("its data is in main memory", "Put it directly after a convolution.")
+_AWKWARD_WINDOW = CpuReason("the KPU cannot take it", "Use one map at a time, with small square windows.")
+_MOVES_CELLS = CpuReason("it moves cells within a map", "Slice, join and pad along channels only.")
+_GROWS = CpuReason("a map cannot grow in KPU RAM", "Upsample fewer channels, or smaller maps.")
+_NO_REDUCTION = CpuReason(
+    "the KPU has no reduction along these axes", "Reduce over whole maps, or over smaller tensors."
+)
 
 
-def kpu_ways(b: Builder, layer: Layer, operands: Sequence[Value]) -> list[Way]:
-    x = operands[0]
+@dataclass(frozen=True, kw_only=True)
+class Rule:
+    ways: _Ways | None = None
+    """None if the KPU has no way."""
+    otherwise: CpuReason = _IN_MAIN_MEMORY
+    """What to tell the user if the layer runs on the CPU."""
+    pull: Literal["draws", "passes", "none"] = "none"
+    """Whether its operands belong in KPU RAM: always, only if its result does, or no more than they are."""
+    by_cell: bool = False
+    """Whether each cell of the result depends on the same cell of its operands alone."""
+
+
+def kpu_rule(layer: Layer) -> Rule:
     match layer:
         case Conv():
-            return _conv_ways(b, layer, x)
+            return _windowed(layer, lambda b, xs: _conv_ways(b, layer, xs[0]))
         case Pool():
-            return [
-                lambda: in_best_frame(b, x.as_map(b), lambda maps: pool(b, maps, layer.kind, layer.window))
-            ]
+            return _windowed(layer, _one_way(lambda b, xs: _pooled(b, layer, xs[0])))
         case Curve() | KnownRange():
-            return [lambda: curved(b, x.map or x.as_map(b), *_curve_of(layer))]
+            return _by_cell(lambda b, xs: curved(b, xs[0].map or xs[0].as_map(b), *_curve_of(layer)))
         case ChannelAffine():
-            return [lambda: scaled(b, _by_channel(b, x), layer.scale, layer.offset)]
-        case Binary() if is_sum(layer):
-            return [partial(_sum, b, operands, 1 if layer.op == "add" else -1)]
+            return _by_cell(lambda b, xs: scaled(b, _by_channel(b, xs[0]), layer.scale, layer.offset))
+        case Binary():
+            return _binary_rule(layer)
         case Reduce() if layer.shape[:2] == layer.x.shape[:2] == (1, layer.size):
-            return [partial(finished, b, layer, stage) for stage in shrinking(b, layer, x)]
-        case Pad(value=0.0, pads=((0, 0), channels, rows, columns)):
-            return [lambda: _with_zero_channels(b, zero_padded(b, x.as_map(b), (rows, columns)), channels)]
-        case Pad() | Nearest():
-            return []
-        case Concat(axis=2, shape=(_, _, _, _)):
-            return [lambda: joined_rows(b, [part.as_map(b) for part in operands])]
-        case Slice() if is_stripe(layer):
-            return [partial(_stripe, b, layer.ranges[2], x)]
+            return Rule(
+                ways=lambda b, xs: [partial(finished, b, layer, x) for x in shrinking(b, layer, xs[0])],
+                otherwise=_NO_REDUCTION,
+            )
+        case Reduce():
+            return Rule(otherwise=_NO_REDUCTION)
+        case Softmax():
+            advice = "If only the best class matters, cut the model before it with --output."
+            return Rule(otherwise=CpuReason("the KPU cannot divide by a sum", advice))
+        case MatMul():
+            why = "the KPU multiplies only by constant weights"
+            return Rule(otherwise=CpuReason(why, "Use convolutions instead."))
+        case Bilinear():
+            return Rule(otherwise=_GROWS)
         case Move():
-            return [lambda: regrouped(b, layer, _like_sized(b, operands))]
-    return []
+            return _move_rule(layer)
+    return Rule()
 
 
-def is_sum(layer: Layer) -> bool:
-    """Whether it is the only arithmetic of two tensors that the KPU can do."""
-    return isinstance(layer, Binary) and layer.op in ("add", "sub") and layer.a.shape == layer.b.shape
+def _binary_rule(layer: Binary) -> Rule:
+    if layer.op in ("add", "sub") and layer.a.shape == layer.b.shape:
+        rule = _by_cell(lambda b, xs: _sum(b, xs, 1 if layer.op == "add" else -1))
+    elif layer.op in ("add", "sub"):
+        rule = Rule(otherwise=CpuReason("the KPU adds only maps of equal size", "Add maps of equal shape."))
+    else:
+        advice = "Remove gates such as squeeze-and-excite, or put them on small maps."
+        rule = Rule(otherwise=CpuReason(f"the KPU has no {layer.op} of two computed tensors", advice))
+    if not any(isinstance(x, Constant) for x in layer.inputs):
+        return rule
+    advice = "Cut the model before it with --output, and apply it only to the results that you keep."
+    return replace(rule, otherwise=CpuReason("its constant differs from cell to cell", advice))
+
+
+def _move_rule(layer: Move) -> Rule:
+    """Codes pass through a move on the CPU too, so every move passes on its readers' pull."""
+    match layer:
+        case Pad(value=0.0, pads=((0, 0), _, _, _)):
+            return _moving(lambda b, xs: _padded(b, layer, xs[0]))
+        case Pad():
+            return _moving(None)
+        case Nearest():
+            return _moving(None, _GROWS)
+        case Concat(axis=2, shape=(_, _, _, _)):
+            return _moving(lambda b, xs: joined_rows(b, [part.as_map(b) for part in xs]))
+        case Slice() if is_stripe(layer):
+            return _moving(lambda b, xs: _stripe(b, layer.ranges[2], xs[0]))
+        case Transpose() if len(layer.shape) > 4:
+            why = "it trades channels for cells, as a transposed convolution or depth-to-space does"
+            otherwise = CpuReason(why, "Do that on fewer channels, or on smaller maps.")
+        case Transpose():
+            advice = "Leave maps channels first, or cut before it with --output."
+            otherwise = CpuReason("the KPU keeps channels first", advice)
+        case _:
+            otherwise = _MOVES_CELLS
+    rule = _moving(lambda b, xs: regrouped(b, layer, _like_sized(b, xs)), otherwise)
+    return replace(rule, by_cell=isinstance(layer, Concat | Gather) and layer.axis == 1)
+
+
+def _one_way(work: _Work) -> _Ways:
+    return lambda b, xs: [partial(work, b, xs)]
+
+
+def _by_cell(work: _Work) -> Rule:
+    return Rule(ways=_one_way(work), pull="passes", by_cell=True)
+
+
+def _moving(work: _Work | None, otherwise: CpuReason = _MOVES_CELLS) -> Rule:
+    return Rule(ways=work and _one_way(work), otherwise=otherwise, pull="passes")
+
+
+def _windowed(layer: Conv | Pool, ways: _Ways) -> Rule:
+    return Rule(ways=ways, otherwise=_AWKWARD_WINDOW, pull="draws" if layer.shape[0] == 1 else "none")
+
+
+def _pooled(b: Builder, layer: Pool, x: Value) -> Map:
+    return in_best_frame(b, x.as_map(b), lambda maps: pool(b, maps, layer.kind, layer.window))
+
+
+def _padded(b: Builder, layer: Pad, x: Value) -> Map:
+    return _with_zero_channels(b, zero_padded(b, x.as_map(b), layer.pads[2:]), layer.pads[1])
 
 
 def is_stripe(layer: Layer) -> bool:

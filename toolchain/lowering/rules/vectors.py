@@ -11,6 +11,7 @@ from kpuc.toolchain.lowering.machinery.builder import Builder, Unavailable
 from kpuc.toolchain.lowering.machinery.maps import Map
 from kpuc.toolchain.lowering.machinery.uploads import upload
 from kpuc.toolchain.lowering.rules.convolutions import convolved
+from kpuc.toolchain.patterns import Pattern
 
 _SIDE = 3
 _CELLS = _SIDE * _SIDE
@@ -26,7 +27,7 @@ def packed_dense(b: Builder, codes: Layer, weights: Floats, bias: Floats) -> Map
     flat = reshape(codes, (1, features))
     # Cells that only fill the shape repeat some features, as that is the cheapest thing to put there.
     packed = _with_filler(b, flat, flat, (1, spare)) if spare else flat
-    if b.may_view:
+    if b.may(Pattern.OTHER_WIDTH):
         packed = _with_filler(b, reshape(packed, (channels, _CELLS)), flat, (channels, _SIDE))
         x = upload(b, reshape(packed, (1, channels, ROWS.least, _SIDE))).picked(slice(_SIDE), slice(None))
     else:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from kpuc.toolchain.ir.graph import Graph
+from kpuc.toolchain.lowering.quotes import Quotes
 from kpuc.toolchain.rewrites.egraph import linear, moving
 from kpuc.toolchain.rewrites.egraph.egraph import EGraph
 from kpuc.toolchain.rewrites.egraph.extract import extract
@@ -29,11 +30,9 @@ class Exploration:
     forms: int
 
 
-def explore(graph: Graph, *, quantized: bool) -> Exploration:
+def explore(graph: Graph, quotes: Quotes) -> Exploration:
     egraph = EGraph(graph)
     written = len(egraph)
     stop = saturate(egraph, EQUATIONS)
     is_unchanged = stop is Stop.SATURATED and len(egraph) == written
-    return Exploration(
-        graph if is_unchanged else extract(egraph, graph, quantized=quantized), stop, len(egraph)
-    )
+    return Exploration(graph if is_unchanged else extract(egraph, graph, quotes), stop, len(egraph))

@@ -9,7 +9,7 @@ from dataclasses import replace
 from kpuc.toolchain.ir.graph import Graph
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import Conv, Input
-from kpuc.toolchain.rewrites.egraph import costs
+from kpuc.toolchain.lowering.quotes import Quotes
 from kpuc.toolchain.rewrites.egraph.egraph import EGraph
 from kpuc.toolchain.rewrites.egraph.search import Option, improve
 from kpuc.toolchain.rewrites.labels import labelled
@@ -17,9 +17,9 @@ from kpuc.toolchain.rewrites.labels import labelled
 _CPU, _KPU = 0, 1
 
 
-def extract(egraph: EGraph, graph: Graph, *, quantized: bool) -> Graph:
+def extract(egraph: EGraph, graph: Graph, quotes: Quotes) -> Graph:
     """`graph` is what the e-graph began as. It is returned unless another form is cheaper."""
-    problem = _Problem(egraph, quantized=quantized)
+    problem = _Problem(egraph, quotes)
     roots = [problem.node(egraph.value_of(output), _CPU) for output in graph.outputs]
     start = problem.as_written()
     written = {problem.forms.get(option) for option in start.values()}
@@ -33,7 +33,7 @@ def extract(egraph: EGraph, graph: Graph, *, quantized: bool) -> Graph:
 
 
 class _Problem:
-    def __init__(self, egraph: EGraph, *, quantized: bool) -> None:
+    def __init__(self, egraph: EGraph, quotes: Quotes) -> None:
         self._numbers = {value: n for n, value in enumerate(dict.fromkeys(value for value, _ in egraph))}
         self.options: list[list[Option]] = [[] for _ in range(2 * len(self._numbers))]
         self.forms: dict[Option, Layer] = {}
@@ -41,12 +41,12 @@ class _Problem:
         for value, form in egraph:
             if value in form.inputs:
                 continue
-            for place, us in ((_CPU, costs.cpu_us(form)), (_KPU, costs.kpu_us(form) if quantized else None)):
+            for place, us in ((_CPU, quotes.on_cpu(form)), (_KPU, quotes.on_kpu(form))):
                 if us is not None:
                     self.forms[self._add(value, place, us, [self.node(x, place) for x in form.inputs])] = form
-        for value in self._numbers if quantized else ():
-            download = self._add(value, _CPU, costs.download_us(value), [self.node(value, _KPU)])
-            upload = self._add(value, _KPU, costs.upload_us(value), [self.node(value, _CPU)])
+        for value in self._numbers if quotes.target.quantized else ():
+            download = self._add(value, _CPU, quotes.download(value), [self.node(value, _KPU)])
+            upload = self._add(value, _KPU, quotes.upload(value), [self.node(value, _CPU)])
             self._transfers |= {download.node: download, upload.node: upload}
 
     def node(self, value: Layer, place: int) -> int:

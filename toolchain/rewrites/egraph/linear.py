@@ -7,12 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from kpuc.toolchain.ir.expression import X
-from kpuc.toolchain.ir.layer import Layer
+from kpuc.toolchain.ir.layer import Layer, merged_origins
 from kpuc.toolchain.ir.layers import Binary, Constant, Conv, Curve, MatMul, Reduce
 from kpuc.toolchain.ir.moves import reshape
 from kpuc.toolchain.rewrites.axes import transpose
 from kpuc.toolchain.rewrites.egraph.egraph import EGraph
-from kpuc.toolchain.rewrites.labels import merged_origins
 from kpuc.toolchain.rewrites.patterns import is_pointwise, with_weights
 
 # A merged layer with more than this many times the weights of its parts is not worth computing.

@@ -14,8 +14,9 @@ from kpuc.toolchain.rewrites.driver import rewrite
 from kpuc.toolchain.rewrites.egraph import saturate
 from kpuc.toolchain.rewrites.egraph.explore import explore
 from kpuc.toolchain.rewrites.egraph.saturate import Stop
-from kpuc.toolchain.rewrites.simplify import ordered_rules
+from kpuc.toolchain.rewrites.ordered import ordered_rules
 from tests.support.graphs import (
+    QUOTES,
     Maker,
     add,
     assert_same_values,
@@ -39,7 +40,7 @@ def flipped(layer):
 
 def before_and_after(*outputs, quantized=True):
     """What the ordered pass leaves, and what the e-graph makes of that."""
-    ordered = rewrite(graph_of(*outputs), ordered_rules(quantized=quantized))
+    ordered = rewrite(graph_of(*outputs), ordered_rules(QUOTES[quantized]))
     return ordered, simplified(*outputs, quantized=quantized)
 
 
@@ -66,7 +67,7 @@ def test_a_shared_transpose_is_paid_for_once():
     """Both outputs would need one of their own, which looks no dearer to a cost summed over trees."""
     shared = flipped(a)
     graph = graph_of(Curve(x=shared, function=RELU), Curve(x=shared, function=SIGMOID))
-    assert explore(graph, quantized=True).graph is graph
+    assert explore(graph, QUOTES[True]).graph is graph
 
 
 def test_a_shared_transpose_goes_when_all_its_readers_can_do_without():
@@ -174,11 +175,11 @@ def test_it_says_why_it_stopped(monkeypatch):
     for _ in range(2 * saturate.MOST_ROUNDS):
         chain = Softmax(x=chain, axis=0)
     graph = graph_of(chain)
-    assert explore(graph_of(flipped(a)), quantized=True).stop is Stop.SATURATED
-    assert explore(graph, quantized=True).stop is Stop.ROUNDS
+    assert explore(graph_of(flipped(a)), QUOTES[True]).stop is Stop.SATURATED
+    assert explore(graph, QUOTES[True]).stop is Stop.ROUNDS
     monkeypatch.setattr(saturate, "FORMS_PER_LAYER", 1)
     monkeypatch.setattr(saturate, "SPARE_FORMS", 4)
-    stopped = explore(graph, quantized=True)
+    stopped = explore(graph, QUOTES[True])
     assert stopped.stop is Stop.FORMS
     assert_same_values(graph, stopped.graph)
 
@@ -187,4 +188,4 @@ def test_it_says_why_it_stopped(monkeypatch):
 @given(st.integers(0, 2**32), st.booleans())
 def test_random_graphs_keep_their_values(seed, quantized):
     graph = random_graph(seed)
-    assert_same_values(graph, explore(graph, quantized=quantized).graph)
+    assert_same_values(graph, explore(graph, QUOTES[quantized]).graph)

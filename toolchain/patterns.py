@@ -1,0 +1,18 @@
+"""What a file may do that no shipped vendor file does."""
+
+from enum import Enum
+
+
+class Pattern(Enum):
+    NEIGHBOURS = "reads neighbouring tensors as one input"
+    CHANNEL_RANGE = "reads some of a tensor's channels"
+    ROW_RANGE = "reads a tensor from a later row, or only some of its rows"
+    OTHER_WIDTH = "reads a tensor at another width with the same line layout"
+    HALF_LINES = "reads a wide map as one 32 wide, with twice the channels"
+    SHARED_TENSOR = "writes one tensor from several layers"
+    MEAN_POOL = "pools by the mean"
+    ODD_HEIGHT = "strides over an odd height"
+    WIDE_WEIGHTS = "uses 16-bit weights"
+
+
+ALL_PATTERNS = frozenset(Pattern)

@@ -1,0 +1,36 @@
+"""The patterns in a program that no shipped vendor file uses."""
+
+from collections.abc import Iterator
+
+from kpuc.toolchain.chip import PoolType
+from kpuc.toolchain.ir.layer import Layer
+from kpuc.toolchain.patterns import Pattern
+from kpuc.toolchain.program.kpu_steps import Halves, KpuLayer, Stack, View
+from kpuc.toolchain.program.program import Program
+from kpuc.toolchain.target import Target
+
+
+def unprecedented(program: Program) -> tuple[Pattern, ...]:
+    found = {pattern for step in program.layers for pattern in step_patterns(step, program.target)}
+    return tuple(pattern for pattern in Pattern if pattern in found)
+
+
+def step_patterns(step: Layer, target: Target) -> Iterator[Pattern]:
+    if isinstance(step, KpuLayer):
+        if step.pool == PoolType.MEAN_2:
+            yield Pattern.MEAN_POOL
+        if step.pool in (PoolType.PICK_LEFT_2, PoolType.PICK_RIGHT_2) and step.x.shape[1] % 2:
+            yield Pattern.ODD_HEIGHT
+        if target.weights_bits == 16:
+            yield Pattern.WIDE_WEIGHTS
+    elif isinstance(step, Halves):
+        yield Pattern.HALF_LINES
+    elif isinstance(step, Stack):
+        yield Pattern.SHARED_TENSOR
+    elif isinstance(step, View):
+        if len(step.parts) > 1:
+            yield Pattern.NEIGHBOURS
+        for part, block in zip(step.parts, step.blocks, strict=True):
+            found = len(block.channels), len(block.rows), step.shape[2]
+            kinds = Pattern.CHANNEL_RANGE, Pattern.ROW_RANGE, Pattern.OTHER_WIDTH
+            yield from (kind for kind, n, whole in zip(kinds, found, part.shape, strict=True) if n != whole)
