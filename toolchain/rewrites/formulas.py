@@ -2,7 +2,7 @@
 
 import math
 
-from kpuc.toolchain.ir.expression import Expr, X, clamp
+from kpuc.toolchain.ir.expression import MOST_OPERATIONS, Expr, X, clamp
 
 Line = tuple[float, float]
 
