@@ -75,7 +75,7 @@ def ablation_row(bench: Bench) -> list[str]:
 
     def change(variant: BuildOptions, *, dataset: bool = True) -> str:
         try:
-            return f"{bench.score(variant, dataset=dataset).worst_db - full:+.1f}"
+            return f"{bench.score(variant, dataset=dataset).worst_db - full:+z.1f}"
         except ModelError:  # 16 bits need v3, which cannot express every model.
             return "refused"
 
