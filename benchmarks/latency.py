@@ -24,7 +24,6 @@ _HEADINGS = (
     "KPU",
     "Transfers",
     "CPU",
-    "Target",
     "`--conservative`",
     "nncase, transfers alone",
 )
@@ -44,7 +43,6 @@ def row(model: CorpusModel) -> tuple[str, ...]:
         f"`{model.name}`",
         f"v{built.program.target.version}",
         *map(_ms, (time.total_ms, time.kpu_ms, time.transfer_ms, time.cpu_ms)),
-        f"{model.targets['most_ms']:g}",
         conservative,
         _nncase_transfers(model),
     )
