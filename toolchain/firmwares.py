@@ -28,6 +28,8 @@ class Firmware:
     """How it reads an output's bytes. "last layer" is that layer's type for all in v3, and float in v4."""
     needs_output_shapes: bool = False
     """It runs a v4 file only once the program has declared each output as floats in three dimensions."""
+    checks_input_shape: bool = False
+    """It compares a picture with the shape that a v3 file's first layer declares."""
     api: Literal["c", "maixpy", "canmv"] = "c"
     """What programs are written against: the SDK's C, or one of the two MicroPython modules."""
     has_file_system: bool = False
@@ -54,6 +56,7 @@ MAIXPY = Firmware(
     drops_last_download_byte=True,
     output_type="last layer",
     needs_output_shapes=True,
+    checks_input_shape=True,
     api="maixpy",
     has_file_system=True,
 )

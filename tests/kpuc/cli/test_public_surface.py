@@ -10,7 +10,8 @@ from tests.support.cli import ROOT, kpuc_json
 
 GRAPH_FLAGS = "--dataset --mean --std --bgr --resize --input-shape --output --bind"
 FLAGS = {
-    "build": f"-o --out --weights-bits --float --format {GRAPH_FLAGS} --firmware --ram --conservative --json",
+    "build": f"""-o --out --weights-bits --float --format {GRAPH_FLAGS} --firmware --ram --conservative
+        --dump-ir --json""",
     "inspect": "--html --layer --firmware --json",
     "run": "-o --out --labels --backend --half --threads --trace --compare",
     "validate": f"--firmware --ram --against --labels --min-sqnr {GRAPH_FLAGS} --backend --threads --json",
