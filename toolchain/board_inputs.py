@@ -13,15 +13,16 @@ from kpuc.toolchain.ir.layers import Conv, Input, Pool
 from kpuc.toolchain.ir.moves import Gather, Reshape, Transpose, reshape
 
 _PICTURE_CHANNELS = (1, 3)
+_PIXELS_AS_CODES = (((0.0,), (1.0,)), ((128.0,), (1.0,)))
+"""The means and deviations that make uint8 and int8 codes of pixels."""
 
 
 def describe_inputs(graph: Graph, preprocessing: Preprocessing, *, quantized: bool) -> tuple[InputSpec, ...]:
     specs = []
     for x in graph.inputs:
-        layout = _layout(graph, x)
+        layout = input_layout(graph, x)
         coded = quantized and layout != "plain"
-        raw = x.whole and (preprocessing.mean, preprocessing.std) == (Preprocessing.mean, Preprocessing.std)
-        steps = replace(preprocessing, std=(1.0,)) if raw else preprocessing
+        steps = _preprocessing(x, preprocessing)
         specs.append(InputSpec(name=x.name, shape=x.shape, layout=layout, coded=coded, preprocessing=steps))
         if layout != "plain":
             _check_channel_counts(specs[-1])
@@ -39,7 +40,20 @@ def with_board_inputs(graph: Graph, specs: tuple[InputSpec, ...]) -> Graph:
     return Graph(inputs=inputs, outputs=tuple(new[x] for x in graph.outputs), output_names=graph.output_names)
 
 
-def _layout(graph: Graph, x: Input) -> Layout:
+def _preprocessing(x: Input, given: Preprocessing) -> Preprocessing:
+    """An input of 8 bits takes the camera's 256 levels as its codes, unless the flags say something else."""
+    stated = given.mean, given.std
+    # Flags that were given make new tuples, even where they spell the defaults.
+    is_unstated = given.mean is Preprocessing.mean and given.std is Preprocessing.std
+    is_raw = x.whole and (stated == (Preprocessing.mean, Preprocessing.std) or stated in _PIXELS_AS_CODES)
+    if x.span and (is_unstated or is_raw):
+        low, high = x.span
+        std = 255 / (high - low)
+        return replace(given, mean=(round(-low * std, 3) + 0.0,), std=(float(f"{std:.7g}"),))
+    return replace(given, std=(1.0,)) if is_raw else given
+
+
+def input_layout(graph: Graph, x: Input) -> Layout:
     if len(x.shape) not in (3, 4) or x.shape[0] != 1:
         return "plain"
     if len(x.shape) == 3:
@@ -67,7 +81,8 @@ def _has_channels_last(graph: Graph, x: Input) -> bool:
             return True
         if layer.shape == x.shape:
             same_layout.add(layer)
-    return x.shape[3] in _PICTURE_CHANNELS and x.shape[1] not in _PICTURE_CHANNELS
+    first, last = (x.shape[axis] in _PICTURE_CHANNELS for axis in (1, 3))
+    return (last or not first) if x.from_tflite else (last and not first)
 
 
 def _check_channel_counts(spec: InputSpec) -> None:

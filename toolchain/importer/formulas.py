@@ -14,6 +14,17 @@ _ERF_POLYNOMIAL = (
     -1.1971118e-5,
     3.17901286e-7,
 )
+# P in atan(x) = x * P(x * x) on 0..1, likewise, within 1e-7.
+_ATAN_POLYNOMIAL = (
+    0.999999336,
+    -0.333298608,
+    0.199465654,
+    -0.139086281,
+    0.0964219347,
+    -0.0559122735,
+    0.0218629205,
+    -0.00405455676,
+)
 _LARGEST_MULTIPLIED_POWER = 16
 
 
@@ -67,11 +78,20 @@ def power(exponent: float) -> Expr:
 def _normal_probability(x: Expr) -> Expr:
     """(1 + erf(x)) / 2, as a sigmoid so that the small tail keeps its digits."""
     square = apply("min", apply("square", x), 16)
-    *lower, highest = _ERF_POLYNOMIAL
-    polynomial = square * highest
+    return SIGMOID.after(x * _polynomial(square, _ERF_POLYNOMIAL))
+
+
+def _polynomial(x: Expr, coefficients: tuple[float, ...]) -> Expr:
+    *lower, highest = coefficients
+    terms = x * highest
     for coefficient in reversed(lower[1:]):
-        polynomial = (polynomial + coefficient) * square
-    return SIGMOID.after(x * (polynomial + lower[0]))
+        terms = (terms + coefficient) * x
+    return terms + lower[0]
+
+
+def _twice_atan(x: Expr) -> Expr:
+    """For x from -1 to 1: the tangent of half of the angle that is wanted."""
+    return x * _polynomial(apply("square", x), tuple(2 * each for each in _ATAN_POLYNOMIAL))
 
 
 ABS = apply("abs", X)
@@ -97,3 +117,12 @@ ROUND_TO_EVEN = _FLOOR + apply("max", is_positive(_PAST_HALF), is_odd(_FLOOR) - 
 # tanh(softplus(x)) is n / (n + 2) with n = e^x * (e^x + 2), and is 1 in float32 long before x = 20.
 _GROWTH = exp(clamp(X, high=20))
 MISH = X / (1 + 2 / (_GROWTH * (_GROWTH + 2)))
+
+# Beyond this the arctangent is constant in float32, and a square would soon overflow.
+_BOUNDED = clamp(X, -1e9, 1e9)
+ATAN = _twice_atan(X / (1 + SQRT.after(1 + SQUARE))).after(_BOUNDED)
+ASIN = _twice_atan(X / (1 + SQRT.after((1 - X) * (1 + X))))
+ACOS = math.pi / 2 - ASIN
+ASINH = SIGN * log(ABS + SQRT.after(1 + SQUARE)).after(clamp(X, -1e18, 1e18))
+ACOSH = log(X + SQRT.after(X - 1) * SQRT.after(X + 1))
+ATANH = 0.5 * log((1 + X) / (1 - X))

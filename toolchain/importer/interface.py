@@ -6,12 +6,16 @@ from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 import onnx
+from onnx import helper
 
 from kpuc.toolchain.errors import ModelError, OptionError
 from kpuc.toolchain.importer.limits import check_shape
 from kpuc.toolchain.importer.tensors import Dtype, element_type, is_float, is_whole
 from kpuc.toolchain.ir.arrays import Array, Shape, shape_text
+from kpuc.toolchain.ir.cuts import output_flags
+from kpuc.toolchain.ir.layer import CHANNELS_FIRST
 from kpuc.toolchain.ir.layers import Input
+from kpuc.toolchain.rewrites.axes import TO_CHANNELS_FIRST
 
 Declared = tuple[int | str, ...] | None
 """A shape as the model states it: a name for each free length, or None if even the rank is unknown."""
@@ -20,19 +24,44 @@ _EXAMPLE_LENGTH = 224
 
 
 def output_names(graph: onnx.GraphProto, chosen: Sequence[str]) -> tuple[str, ...]:
-    known = [name for node in graph.node for name in node.output if name]
-    known += [value.name for value in (*graph.input, *graph.output)]
+    known = _tensor_names(graph)
     for name in chosen:
-        if name in known:
+        if name in known or name.removesuffix(CHANNELS_FIRST) in known:
             continue
-        of_node = [output for node in graph.node if node.name == name for output in node.output]
-        near = of_node or difflib.get_close_matches(name, known) or [value.name for value in graph.output]
+        if node := next((node for node in graph.node if node.name == name), None):
+            raise OptionError(f"--output {name}: that is a node, not a tensor", _cuts_around(graph, node))
+        near = difflib.get_close_matches(name, known) or [value.name for value in graph.output]
         raise OptionError(
-            f"--output {name}: "
-            + ("that is a node, not a tensor" if of_node else "the model has no such tensor"),
-            f"Name a tensor, such as {_quoted(near)}.",
+            f"--output {name}: the model has no such tensor",
+            f"Name a tensor, such as {_quoted(near)}. `kpuc inspect` lists a model's tensors.",
         )
     return tuple(dict.fromkeys(chosen)) or tuple(value.name for value in graph.output)
+
+
+def turning_nodes(graph: onnx.GraphProto, outputs: Sequence[str]) -> list[onnx.NodeProto]:
+    """The transposes that give the outputs which were asked for with channels first."""
+    known = _tensor_names(graph)
+    return [
+        helper.make_node("Transpose", [name.removesuffix(CHANNELS_FIRST)], [name], perm=TO_CHANNELS_FIRST)
+        for name in outputs
+        if name not in known
+    ]
+
+
+def _tensor_names(graph: onnx.GraphProto) -> dict[str, None]:
+    computed = (name for node in graph.node for name in node.output if name)
+    return dict.fromkeys([*computed, *(value.name for value in (*graph.input, *graph.output))])
+
+
+def _cuts_around(graph: onnx.GraphProto, node: onnx.NodeProto) -> str:
+    varying = {value.name for value in graph.input} - {tensor.name for tensor in graph.initializer}
+    for each in graph.node:
+        if each.op_type != "Shape" and not varying.isdisjoint(each.input):
+            varying.update(each.output)
+    after = f"To cut after it: {output_flags(list(filter(None, node.output)))}"
+    before = [name for name in dict.fromkeys(node.input) if name in varying]
+    cuts = f"To cut before it: {output_flags(before)}\n{after}" if before else after
+    return f"It computes {_quoted(list(filter(None, node.output)))}.\n{cuts}"
 
 
 def bound_values(graph: onnx.GraphProto, bindings: Mapping[str, Array]) -> dict[str, Array]:

@@ -1,4 +1,4 @@
-"""From an ONNX model to a Graph."""
+"""From an ONNX or TFLite model to a Graph."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -12,13 +12,15 @@ from kpuc.toolchain.importer import interface
 from kpuc.toolchain.importer.model_file import read_model
 from kpuc.toolchain.importer.problems import NodesRefused
 from kpuc.toolchain.importer.structure import (
+    TFLITE_DOMAIN,
     needed_nodes,
     tensors_read,
     true_opset,
     with_functions_inlined,
     without_sequences,
 )
-from kpuc.toolchain.importer.tensors import is_whole
+from kpuc.toolchain.importer.tensors import Dtype, is_whole
+from kpuc.toolchain.importer.tflite.inputs import with_real_maps
 from kpuc.toolchain.importer.walk import Walk
 from kpuc.toolchain.ir.arrays import Array, Shape
 from kpuc.toolchain.ir.graph import Graph
@@ -44,27 +46,32 @@ def import_model(
     graph = model.graph
     names = interface.output_names(graph, outputs or ())
 
+    from_tflite = any(each.domain == TFLITE_DOMAIN for each in model.opset_import)
     walk = Walk(true_opset(model), names)
     walk.add_initializers(graph)
     for name, array in interface.bound_values(graph, bindings or {}).items():
         walk.define(name, array, array.dtype)
     declarations = {value.name: value for value in graph.input if not walk.has(value.name)}
-    nodes = needed_nodes(
-        without_sequences(graph.node), names, lambda name: name in declarations or walk.has(name)
-    )
+    listed = [*without_sequences(graph.node), *interface.turning_nodes(graph, names)]
+    nodes = needed_nodes(listed, names, lambda name: name in declarations or walk.has(name))
     # Only a cut drops inputs: otherwise the board supplies all that the model declares.
     needed = {*names, *(name for node in nodes for name in tensors_read(node))} if outputs else None
     for layer in interface.free_inputs(list(declarations.values()), input_shapes or {}, needed):
         dtype = interface.input_type(declarations[layer.name])
         interface.require_numeric(layer.name, dtype)
-        walk.add_input(replace(layer, whole=is_whole(dtype)), dtype)
+        notes = replace(layer, whole=is_whole(dtype), span=_span(dtype), from_tflite=from_tflite)
+        walk.add_input(notes, dtype)
 
     walk.run(nodes)
     if walk.problems:
         raise NodesRefused("the model" if in_memory else str(source), walk.problems, walk.cut())
-    return Graph(
-        inputs=tuple(walk.inputs), outputs=tuple(_output(walk, n) for n in names), output_names=names
-    )
+    results = tuple(_output(walk, name) for name in names)
+    imported = Graph(inputs=tuple(walk.inputs), outputs=results, output_names=names)
+    return with_real_maps(imported) if from_tflite else imported
+
+
+def _span(dtype: Dtype) -> tuple[float, float] | None:
+    return {"int8": (-128.0, 127.0), "uint8": (0.0, 255.0)}.get(dtype.name)
 
 
 def _output(walk: Walk, name: str) -> Layer:

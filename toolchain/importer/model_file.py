@@ -1,4 +1,4 @@
-"""Reads an ONNX file and its external data, and says what a file is when it is something else."""
+"""Reads an ONNX file with its external data, or a TFLite file, and says what any other file is."""
 
 import os
 from collections.abc import Iterator
@@ -11,26 +11,32 @@ from kpuc.toolchain.errors import ModelError
 from kpuc.toolchain.importer.limits import FILE_BYTES, NODES
 from kpuc.toolchain.importer.structure import all_nodes, subgraphs
 
+_TFLITE_SIGNATURE = b"TFL3"
 _COPY_AGAIN = "Download, copy or export the model again."
 _FROM_PYTORCH = "Load it in PyTorch and export it with torch.onnx.export."
-_GIVE_MODEL = "Give the model's .onnx file."
-_USE_KMODEL = "Use `kpuc inspect` or `kpuc run` on it, or give the .onnx file."
+_GIVE_MODEL = "Give the model's .onnx or .tflite file."
+_USE_KMODEL = "Use `kpuc inspect` or `kpuc run` on it, or give the .onnx or .tflite file."
 
 # Where a signature stands, its bytes, what such a file is, and what to do with it.
 _OTHER_FILES = (
     (0, b"version https://git-lfs", "a Git LFS pointer", "Fetch the model itself with `git lfs pull`."),
-    (4, b"TFL3", "a TFLite model", "Convert it: python -m tf2onnx.convert --tflite FILE --output model.onnx"),
     (4, b"ORTM", "an onnxruntime (.ort) model", "Give the .onnx file that it was made from."),
     (
         0,
         b"PK\x03\x04",
         "a zip archive, as PyTorch checkpoints and Keras models are",
-        "Export the model with torch.onnx.export or tf2onnx, or unpack it if it holds an .onnx file.",
+        "Export the model with torch.onnx.export or tf.lite.TFLiteConverter, or unpack it if it holds an "
+        ".onnx or .tflite file.",
     ),
     (0, b"\x80\x02", "a Python pickle, as old PyTorch checkpoints are", _FROM_PYTORCH),
     (0, b"\x80\x04", "a Python pickle", "Load it in its framework and export it to ONNX."),
     (8, b'{"', "a safetensors file, which holds weights alone", _FROM_PYTORCH),
-    (0, b"\x89HDF", "an HDF5 file, as Keras models are", "Load it in Keras and convert it with tf2onnx."),
+    (
+        0,
+        b"\x89HDF",
+        "an HDF5 file, as Keras models are",
+        "Load it in Keras and convert it with tf.lite.TFLiteConverter.",
+    ),
     (0, b"\x1f\x8b", "a gzip archive", "Unpack it first."),
     (0, b"LDMK", "a compiled kmodel", _USE_KMODEL),
     (0, b"\x03\0\0\0", "a compiled kmodel", _USE_KMODEL),
@@ -41,6 +47,7 @@ _OTHER_FILES = (
 
 
 def read_model(path: Path) -> onnx.ModelProto:
+    """The whole model, with nothing refused yet. A TFLite file is restated: see `tflite.file`."""
     try:
         if path.is_dir():
             raise ModelError(f"{path} is a folder", _GIVE_MODEL)
@@ -51,12 +58,25 @@ def read_model(path: Path) -> onnx.ModelProto:
         raise ModelError(f"{path} does not exist", "Check the model's path.") from error
     except OSError as error:
         raise ModelError(f"{path} cannot be read: {error.strerror}", "Check its permissions.") from error
+    if data.startswith(_TFLITE_SIGNATURE, 4):
+        return _parse_tflite(path, data)
     model = _parse(path, data)
     size_bytes = len(data)
     for tensor in _stored_tensors(model):
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             size_bytes += _load_external_data(tensor, path, size_bytes)
     return model
+
+
+def _parse_tflite(path: Path, data: bytes) -> onnx.ModelProto:
+    # Its schema takes a tenth of a second to import.
+    from kpuc.toolchain.importer.tflite.file import tflite_as_onnx
+    from kpuc.toolchain.importer.tflite.tensors import Damaged
+
+    try:
+        return tflite_as_onnx(data)
+    except Damaged as error:
+        raise ModelError(f"{path} is a truncated or damaged TFLite model: {error}", _COPY_AGAIN) from error
 
 
 def _parse(path: Path, data: bytes) -> onnx.ModelProto:
@@ -73,15 +93,16 @@ def _parse(path: Path, data: bytes) -> onnx.ModelProto:
             return model
     except (DecodeError, UnicodeDecodeError):
         pass
+    is_not = f"{path} is not {'a TFLite' if path.suffix.lower() == '.tflite' else 'an ONNX'} model"
     for start, signature, kind, remedy in _OTHER_FILES:
         if data.startswith(signature, start):
-            raise ModelError(f"{path} is not an ONNX model: it is {kind}", remedy)
+            raise ModelError(f"{is_not}: it is {kind}", remedy)
     if data[:256].lstrip().lower().startswith((b"<!doctype", b"<html")):
-        raise ModelError(f"{path} is not an ONNX model: it is an HTML page", "Download the raw file instead.")
+        raise ModelError(f"{is_not}: it is an HTML page", "Download the raw file instead.")
     # Exporters write the IR version first, which is field 1 and a small number.
     if data[0] == 0x08:
         raise ModelError(f"{path} starts like an ONNX model, but is truncated or damaged", _COPY_AGAIN)
-    raise ModelError(f"{path} is not an ONNX model", "Export the model to ONNX, and give that file.")
+    raise ModelError(is_not, "Export the model to ONNX or TFLite, and give that file.")
 
 
 def _has_text_names(graph: onnx.GraphProto) -> bool:
@@ -121,6 +142,14 @@ def _load_external_data(tensor: onnx.TensorProto, model_path: Path, bytes_so_far
         raise ModelError(
             f"{model_path} keeps its weights in the external data file {location}, which is missing",
             f"Copy {location} into the model's folder, or export the model as one file.",
+        )
+    # A download cache links the model and its data to one other folder.
+    if not any(
+        map(path.resolve().is_relative_to, (model_path.parent.resolve(), model_path.resolve().parent))
+    ):
+        raise ModelError(
+            f"the external data file {path} is a link to a place outside the model's folder",
+            f"Put a copy of {path.resolve()} in place of the link.",
         )
     offset, length = map(int, numbers)
     available = path.stat().st_size - offset

@@ -88,6 +88,9 @@ class OnnxNode:
     def has_attribute(self, name: str) -> bool:
         return name in self._attributes
 
+    def is_unread(self, name: str) -> bool:
+        return name in self._unread_attributes
+
     def attribute(self, name: str, default: T) -> T:
         """Lists come as tuples, and text as str."""
         return cast(T, self.needed(name)) if name in self._attributes else default

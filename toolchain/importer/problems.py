@@ -1,12 +1,12 @@
 """What stops a model from being imported, and the one message that lists all of it."""
 
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kpuc.toolchain.errors import ModelError
+from kpuc.toolchain.ir.cuts import output_flags
 
-EXPORT_AGAIN = "The file is not valid ONNX. Export the model again."
+EXPORT_AGAIN = "The file is not a valid model. Export the model again."
 GIVE_FLOAT_MODEL = "Give kpuc the float model: it quantizes by itself."
 _NODES_NAMED = 5
 
@@ -19,14 +19,14 @@ class Refusal(ModelError):
 
 
 class Unsupported(Refusal):
-    """Sound ONNX that the chip's runtimes cannot express, so that cutting the graph before it helps."""
+    """A sound step that the chip's runtimes cannot express, so that cutting the graph before it helps."""
 
 
 class NotConstant(Unsupported):
-    def __init__(self, tensor: str) -> None:
+    def __init__(self, tensor: str, cause: str = "", remedy: str = "") -> None:
         super().__init__(
-            f"its input '{tensor}' is computed at run time, but has to be a constant",
-            "Export the model with a fixed value there.",
+            cause or f"its input '{tensor}' is only known at run time, but has to be a constant",
+            remedy or "Export the model with a fixed value there.",
         )
         self.tensor = tensor
 
@@ -56,7 +56,7 @@ class NodesRefused(ModelError):
                 lines.append(f"  {remedy}")
         remedy = problems[0].remedy if len(alike) == 1 else "Mend each of these."
         if cut:
-            flags = " ".join(f"--output {shlex.quote(name)}" for name in cut)
+            flags = output_flags(cut)
             remedy += f"\nTo compile all that comes before, and do the rest in your firmware, add: {flags}"
         super().__init__("\n".join(lines), remedy)
 

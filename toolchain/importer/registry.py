@@ -1,4 +1,4 @@
-"""The table of ONNX operators, which the modules in `operators` fill."""
+"""The table of operators, which the modules in `operators` and `tflite.operators` fill."""
 
 import functools
 import importlib
@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from kpuc.toolchain.importer import operators
 from kpuc.toolchain.importer.node import NodeValue, OnnxNode
+from kpuc.toolchain.importer.tflite import operators as tflite_operators
 
 Entry = Callable[[OnnxNode], NodeValue | Sequence[NodeValue]]
 E = TypeVar("E", bound=Entry)
@@ -42,6 +43,7 @@ def imports(
 
 @functools.cache
 def operator_table() -> Mapping[str, Operator]:
-    for module in pkgutil.iter_modules(operators.__path__):
-        importlib.import_module(f"{operators.__name__}.{module.name}")
+    for package in (operators, tflite_operators):
+        for module in pkgutil.iter_modules(package.__path__):
+            importlib.import_module(f"{package.__name__}.{module.name}")
     return _TABLE

@@ -9,6 +9,7 @@ from kpuc.toolchain.importer.node import node_name
 from kpuc.toolchain.importer.problems import Refusal
 
 ONNX_DOMAINS = ("", "ai.onnx")
+TFLITE_DOMAIN = "tflite"
 
 # The last opset in which each operator had this attribute.
 _LAST_OPSET = {
@@ -123,3 +124,8 @@ def with_functions_inlined(model: onnx.ModelProto) -> onnx.ModelProto:
         return inliner.inline_local_functions(inlined, convert_version=True) if inlined.functions else inlined
     except (RuntimeError, ValueError, onnx.checker.ValidationError) as error:
         raise Refusal(f"its functions cannot be inlined ({error})") from error
+
+
+def operator_name(proto: onnx.NodeProto) -> str:
+    """An operator of another domain is domain.Name."""
+    return str(proto.op_type if proto.domain in ONNX_DOMAINS else f"{proto.domain}.{proto.op_type}")

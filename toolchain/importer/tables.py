@@ -5,8 +5,8 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from kpuc.toolchain.importer.dispatch import NEVER_RUN
 from kpuc.toolchain.importer.limits import LIMITS
+from kpuc.toolchain.importer.refusals import NEVER_RUN
 from kpuc.toolchain.importer.registry import operator_table
 
 

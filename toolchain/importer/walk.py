@@ -12,13 +12,16 @@ from onnx import helper
 from kpuc.toolchain.importer import dispatch, limits
 from kpuc.toolchain.importer.node import NodeValue, OnnxNode, node_name
 from kpuc.toolchain.importer.problems import NotConstant, Problem, Refusal, Unsupported
-from kpuc.toolchain.importer.structure import needed_nodes, tensors_read
+from kpuc.toolchain.importer.refusals import unsupported
+from kpuc.toolchain.importer.structure import TFLITE_DOMAIN, needed_nodes, operator_name, tensors_read
 from kpuc.toolchain.importer.tensors import FLOAT, Dtype, is_float, to_array
 from kpuc.toolchain.ir.graph import upstream
-from kpuc.toolchain.ir.layer import Layer
+from kpuc.toolchain.ir.layer import CHANNELS_FIRST, DEQUANTIZED, Layer
 from kpuc.toolchain.ir.layers import Input, KnownRange
+from kpuc.toolchain.rewrites.patterns import is_turned
 
 _TRAIN_AGAIN = "Training diverged, or the export is broken. Export an earlier checkpoint, or train again."
+_MASKS = ("Add", "Where", "ADD", "SELECT", "SELECT_V2")
 _MASKED_SCORE = np.float32(-1e4)
 
 
@@ -101,7 +104,7 @@ class Walk:
 
     def _chosen_branch(self, proto: onnx.NodeProto) -> list[onnx.NodeProto] | None:
         """The nodes that replace an If whose condition is constant."""
-        if dispatch.operator_name(proto) != "If" or len(proto.input) != 1:
+        if operator_name(proto) != "If" or len(proto.input) != 1:
             return None
         if not isinstance(condition := self.find(proto.input[0]), np.ndarray):
             return None
@@ -123,7 +126,7 @@ class Walk:
         try:
             values = [self.find(name) if name else None for name in proto.input]
             readers = self._readers[next(iter(proto.output), "")]
-            if proto.op_type in ("Add", "Where") and set(readers) == {"Softmax"}:
+            if proto.op_type in _MASKS and set(readers) in ({"Softmax"}, {"SOFTMAX"}):
                 values = list(map(_with_finite_mask, values))
             self._check_constants(proto, values)
             if all(name in self.values for name in sources):
@@ -131,7 +134,7 @@ class Walk:
                 node = OnnxNode(proto, self._opset, values, dtypes, readers)
                 self._keep(node, dispatch.translate_node(node), sources)
             elif dispatch.find_operator(proto) is None:
-                raise dispatch.unsupported(proto)
+                raise unsupported(proto)
         except Refusal as refusal:
             self._record(proto, refusal)
             for name, layer in (
@@ -141,7 +144,7 @@ class Walk:
                 self.define(name, layer, FLOAT)
         if len(self.problems) > problems_before or not self._lost.isdisjoint(sources):
             self._lost.update(proto.output)
-            if proto.op_type != "Shape":
+            if proto.op_type not in ("Shape", "SHAPE"):
                 self._last_good |= dict.fromkeys(n for n in tensors_read(proto) if n not in self._lost)
 
     def _check_constants(self, proto: onnx.NodeProto, values: Sequence[NodeValue | None]) -> None:
@@ -169,13 +172,16 @@ class Walk:
             (name, x) for name, x in zip(node.proto.output, results, strict=False) if self._readers.get(name)
         ]
         tensors = {x: name for name, x in reversed(named) if isinstance(x, Layer)}
+        tensors = {
+            x.inputs[0]: name + CHANNELS_FIRST for x, name in tensors.items() if is_turned(x)
+        } | tensors
         origin = (node_name(node.proto),)
         new: dict[Layer, Layer] = {}
         for layer in list(upstream(tensors, known=self._layers)):
             limits.check_shape(layer.shape)
             rewired = layer.with_inputs([new.get(x, x) for x in layer.inputs])
             # The model names only the codes, but reports compare the values that they stand for.
-            unnamed = f"{node.proto.output[0]} (dequantized)" if isinstance(layer, KnownRange) else ""
+            unnamed = node.proto.output[0] + DEQUANTIZED if isinstance(layer, KnownRange) else ""
             new[layer] = replace(rewired, origin=origin, tensor=tensors.get(layer, unnamed))
         self._layers.update(new.values())
         behind = tuple(dict.fromkeys(x for name in sources for x in self._inputs_behind.get(name, ())))
@@ -201,7 +207,7 @@ class Walk:
         self.problems.append(
             Problem(
                 node=node_name(proto),
-                operator=dispatch.operator_name(proto),
+                operator=operator_name(proto).removeprefix(f"{TFLITE_DOMAIN}."),
                 cause=refusal.cause,
                 remedy=remedy,
                 inputs_to_bind=inputs,

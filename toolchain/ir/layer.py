@@ -16,6 +16,10 @@ from kpuc.toolchain.ir.arrays import Array, Shape, shape_text
 # A chain that folds into one layer would otherwise copy ever longer lists.
 MOST_ORIGINS = 8
 
+# Endings for the names of tensors that the model only names in another form.
+DEQUANTIZED = " (dequantized)"
+CHANNELS_FIRST = "/channels_first"
+
 
 @dataclass_transform(frozen_default=True, eq_default=False, kw_only_default=True, field_specifiers=(field,))
 class _Node:

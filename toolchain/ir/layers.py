@@ -19,6 +19,10 @@ class Input(Layer):
     dims: Shape
     whole: bool = False
     """The model declares an integer type, so it takes pixels as they are."""
+    span: tuple[float, float] | None = field(default=None, compare=False)
+    """The values of the lowest and the highest code, where the model takes it in 8 bits."""
+    from_tflite: bool = field(default=False, compare=False)
+    """Then channels are last unless something says otherwise."""
 
     def derive_shape(self) -> Shape:
         return self.dims

@@ -13,6 +13,7 @@ from kpuc.toolchain.ir.moves import Concat, Gather, Pad, Reshape, Slice, Transpo
 
 Order = tuple[int, ...]
 TO_CHANNELS_LAST = (0, 2, 3, 1)
+TO_CHANNELS_FIRST = (0, 3, 1, 2)
 
 # The runtimes transpose at most four axes in one step.
 _MOST_TRANSPOSED_AXES = 4

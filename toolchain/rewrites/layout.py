@@ -6,15 +6,15 @@ from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import Binary, Constant, MatMul, Reduce, Softmax
 from kpuc.toolchain.ir.moves import Concat, Reshape, Transpose, reshape
 from kpuc.toolchain.rewrites.axes import (
+    TO_CHANNELS_FIRST,
     TO_CHANNELS_LAST,
     axes_before,
-    inverse,
     moves_nothing,
     transpose,
     transposed,
     transposed_once,
 )
-from kpuc.toolchain.rewrites.patterns import is_map, is_planar
+from kpuc.toolchain.rewrites.patterns import is_map, is_planar, is_turned
 from kpuc.toolchain.rewrites.uses import Uses
 
 
@@ -31,17 +31,23 @@ def merge_rearrangements(layer: Layer, uses: Uses) -> Layer | None:
 
 def work_on_planes(layer: Layer, uses: Uses) -> Layer | None:
     """Moves a transpose to channels-last below its reader, where it may meet the one that undoes it."""
-    turned = [x for x in layer.inputs if isinstance(x, Transpose) and x.order == TO_CHANNELS_LAST]
-    if not turned or isinstance(layer, Softmax | MatMul) or (isinstance(layer, Concat) and layer.axis != 3):
+    if isinstance(layer, Concat) and layer.axis != 3:
         return None
     shrinks = isinstance(layer, Reduce)
-    if not shrinks and all(uses[x] > 1 for x in turned):
+    if not shrinks and all(uses[x] > 1 for x in filter(is_turned, layer.inputs)):
         return None
-    back = inverse(TO_CHANNELS_LAST)
-    if not all(x in turned or isinstance(x, Constant) or moves_nothing(x.shape, back) for x in layer.inputs):
-        return None
-    planar = transposed(layer, back, [transpose(x, back) for x in layer.inputs])
+    planar = on_planes(layer)
     return None if planar is None else transpose(planar, TO_CHANNELS_LAST)
+
+
+def on_planes(layer: Layer) -> Layer | None:
+    """The layer's result with channels first, if its operands are to be had so without a transpose."""
+    if not any(map(is_turned, layer.inputs)) or isinstance(layer, Softmax | MatMul | Reshape):
+        return None
+    back = TO_CHANNELS_FIRST
+    if not all(is_turned(x) or isinstance(x, Constant) or moves_nothing(x.shape, back) for x in layer.inputs):
+        return None
+    return transposed(layer, back, [transpose(x, back) for x in layer.inputs])
 
 
 def work_before_reshape(layer: Layer, uses: Uses) -> Layer | None:

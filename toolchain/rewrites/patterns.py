@@ -8,6 +8,7 @@ from kpuc.toolchain.ir.arrays import Array, Floats, Ints, Shape, along
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import Binary, ChannelAffine, Constant, Conv, Curve, MatMul, Softmax
 from kpuc.toolchain.ir.moves import Gather, Reshape, Slice, Transpose
+from kpuc.toolchain.rewrites.axes import TO_CHANNELS_LAST
 from kpuc.toolchain.rewrites.formulas import as_line
 
 
@@ -18,6 +19,11 @@ def is_map(x: Layer) -> bool:
 def is_planar(x: Layer) -> bool:
     """Whether this is a map whose axis 1 holds channels, as far as its own kind tells."""
     return is_map(x) and not isinstance(x, Reshape | Transpose | Softmax | MatMul | Constant)
+
+
+def is_turned(x: Layer) -> bool:
+    """Whether this only puts a map's channels last."""
+    return isinstance(x, Transpose) and x.order == TO_CHANNELS_LAST
 
 
 def is_pointwise(conv: Conv) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 from kpuc.toolchain.importer.algebra import expand
 from kpuc.toolchain.importer.limits import check_shape
 from kpuc.toolchain.importer.node import OnnxNode, wrap_axis
+from kpuc.toolchain.importer.problems import NotConstant
 from kpuc.toolchain.importer.registry import imports
 from kpuc.toolchain.importer.tensors import FLOAT
 from kpuc.toolchain.ir.arrays import Array
@@ -27,12 +28,12 @@ def take_slice(node: OnnxNode) -> Layer:
         axis = wrap_axis(axis, len(x.shape))
         # Unlike Python, ONNX moves a start before the first element onto it, also when going backwards.
         ranges[axis] = ranges[axis][max(start, -x.shape[axis]) : end : step]
-    return _sliced(x, ranges)
+    return sliced(x, ranges)
 
 
 @imports("Gather", note=_CONSTANT_INDICES, any_type=True)
 def take(node: OnnxNode) -> Layer:
-    x, indices = node.input(0), node.constant(1)
+    x, indices = node.input(0), _indices(node)
     axis = node.axis(0, len(x.shape))
     y = pick(x, axis, _wrapped(indices, x.shape[axis]).ravel())
     return reshape(y, x.shape[:axis] + indices.shape + x.shape[axis + 1 :])
@@ -47,7 +48,7 @@ def take_elements(node: OnnxNode) -> Layer:
 
 def element_coordinates(node: OnnxNode) -> list[Array]:
     """For each axis of the first input, where the indices in the second point."""
-    shape, indices = node.shape(0), node.constant(1)
+    shape, indices = node.shape(0), _indices(node)
     axis = node.axis(0, len(shape))
     coordinates: list[Array] = list(np.indices(indices.shape, sparse=True))
     coordinates[axis] = _wrapped(indices, shape[axis])
@@ -56,7 +57,7 @@ def element_coordinates(node: OnnxNode) -> list[Array]:
 
 @imports("GatherND", note=_CONSTANT_INDICES, any_type=True)
 def take_points(node: OnnxNode) -> Layer:
-    x, indices, shared = node.input(0), node.constant(1), node.attribute("batch_dims", 0)
+    x, indices, shared = node.input(0), _indices(node), node.attribute("batch_dims", 0)
     points, depth = indices.shape[:-1], shared + indices.shape[-1]
     coordinates: list[Array] = [*np.indices(points, sparse=True)[:shared]]
     coordinates += [_wrapped(indices[..., axis - shared], x.shape[axis]) for axis in range(shared, depth)]
@@ -76,7 +77,7 @@ def pad(node: OnnxNode) -> Layer:
     dims = tuple(length + sum(ends) for length, ends in zip(x.shape, pads, strict=True))
     check_shape(dims)
     # Negative amounts crop.
-    x = _sliced(x, [range(max(0, -a), n - max(0, -b)) for n, (a, b) in zip(x.shape, pads, strict=True)])
+    x = sliced(x, [range(max(0, -a), n - max(0, -b)) for n, (a, b) in zip(x.shape, pads, strict=True)])
     pads = [(max(0, before), max(0, after)) for before, after in pads]
     if mode == "constant":
         fill = 0.0 if value is None or not value.size else float(value.item())
@@ -92,10 +93,22 @@ def pad(node: OnnxNode) -> Layer:
     return x
 
 
-def _sliced(x: Layer, ranges: list[range]) -> Layer:
+def sliced(x: Layer, ranges: list[range]) -> Layer:
     # A range of one element may have any step, and an empty one any ends.
     plain = tuple(r if len(r) > 1 else range(r[0], r[0] + 1) if r else range(0) for r in ranges)
     return x if plain == tuple(map(range, x.shape)) else Slice(x=x, ranges=plain)
+
+
+def _indices(node: OnnxNode) -> Array:
+    if isinstance(node.value(1), Layer):
+        name = node.proto.input[1]
+        raise NotConstant(
+            name,
+            f"it looks up by '{name}', which comes with the data; the K210's runtimes have no such layer, "
+            "so an index has to be a constant",
+            "Do the look-up in your firmware. For an embedding, export only the layers that follow it.",
+        )
+    return node.constant(1)
 
 
 def _wrapped(indices: Array, length: int) -> Array:

@@ -32,7 +32,7 @@ State = tuple[Layer, ...]
 Step = Callable[[Layer, State], State]
 """Takes one time step's input, already multiplied by its weights."""
 
-_LAYERS_PER_STEP = 20
+LAYERS_PER_STEP = 20
 _ACTIVATIONS = {name.lower(): each for name, each in CURVES.items()} | {
     "affine": (lambda alpha, beta: X * alpha + beta, {"alpha": 1.0, "beta": 0.0}),
     "scaledtanh": (lambda alpha, beta: alpha * formulas.TANH.after(X * beta), {"alpha": 1.0, "beta": 1.0}),
@@ -52,7 +52,7 @@ class Direction:
 
 def _rnn(node: OnnxNode, direction: Direction) -> tuple[Step, Floats]:
     weights, activation = as_layer(direction.weights), direction.activations[0].after(direction.clip)
-    return lambda x, state: (curve(_plus_product(x, state[0], weights), activation),), direction.bias
+    return lambda x, state: (curve(plus_product(x, state[0], weights), activation),), direction.bias
 
 
 def _gru(node: OnnxNode, direction: Direction) -> tuple[Step, Floats]:
@@ -65,13 +65,13 @@ def _gru(node: OnnxNode, direction: Direction) -> tuple[Step, Floats]:
 
     def step(x: Layer, state: State) -> State:
         (hidden,) = state
-        gates = curve(_plus_product(slice_axis(x, 1, range(2 * size)), hidden, for_gates), gate)
-        update, reset = _pieces(gates, size)
+        gates = curve(plus_product(slice_axis(x, 1, range(2 * size)), hidden, for_gates), gate)
+        update, reset = pieces(gates, size)
         candidate = slice_axis(x, 1, range(2 * size, 3 * size))
         if reset_last:
-            candidate = add(candidate, multiply(reset, _plus_product(late_bias, hidden, for_candidate)))
-        elif not _is_zero(hidden):
-            candidate = _plus_product(candidate, multiply(reset, hidden), for_candidate)
+            candidate = add(candidate, multiply(reset, plus_product(late_bias, hidden, for_candidate)))
+        elif not is_zero(hidden):
+            candidate = plus_product(candidate, multiply(reset, hidden), for_candidate)
         candidate = curve(candidate, squash)
         return (add(candidate, multiply(update, subtract(hidden, candidate))),)
 
@@ -88,10 +88,10 @@ def _lstm(node: OnnxNode, direction: Direction) -> tuple[Step, Floats]:
 
     def step(x: Layer, state: State) -> State:
         hidden, old = state
-        enter, leave, forget, candidate = _pieces(_plus_product(x, hidden, weights), len(direction.weights))
+        enter, leave, forget, candidate = pieces(plus_product(x, hidden, weights), len(direction.weights))
         enter = opened(enter, 0, old)
         cell = multiply(enter, curve(candidate, squash))
-        if not _is_zero(old):
+        if not is_zero(old):
             cell = add(cell, multiply(curve(enter, 1 - X) if coupled else opened(forget, 2, old), old))
         return multiply(opened(leave, 1, cell), curve(cell, direction.activations[2])), cell
 
@@ -117,7 +117,7 @@ def recurrent(node: OnnxNode) -> list[Layer]:
     backwards = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[
         node.choice("direction", "forward", "reverse", "bidirectional")
     ]
-    LAYERS.check(length * len(backwards) * _LAYERS_PER_STEP, f"a sequence of {length:,} steps")
+    LAYERS.check(length * len(backwards) * LAYERS_PER_STEP, f"a sequence of {length:,} steps")
     if node.has_input(4) and np.any(node.constant(4) != length):
         raise Unsupported("its sequences differ in length", "Export the model without packed sequences.")
     forward, back = node.floats(1), node.floats(2)
@@ -171,15 +171,15 @@ def _initial(
     return reshape(slice_axis(states, 0, range(direction, direction + 1)), dims)
 
 
-def _is_zero(x: Layer) -> bool:
+def is_zero(x: Layer) -> bool:
     return isinstance(x, Constant) and not x.value.any()
 
 
-def _plus_product(x: Layer, hidden: Layer, weights: Layer) -> Layer:
+def plus_product(x: Layer, hidden: Layer, weights: Layer) -> Layer:
     if isinstance(hidden, Constant) and isinstance(weights, Constant):
-        return x if _is_zero(hidden) else add(x, hidden.value @ weights.value)
+        return x if is_zero(hidden) else add(x, hidden.value @ weights.value)
     return add(x, MatMul(a=hidden, b=weights))
 
 
-def _pieces(x: Layer, size: int) -> list[Layer]:
+def pieces(x: Layer, size: int) -> list[Layer]:
     return [slice_axis(x, 1, range(start, start + size)) for start in range(0, x.shape[1], size)]

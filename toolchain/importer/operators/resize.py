@@ -50,7 +50,7 @@ def resize(node: OnnxNode) -> Layer:
             )
             for at, stretch in zip(positions, stretches, strict=True)
         ]
-        y = _nearest(x, indices)
+        y = nearest(x, indices)
     elif mode == "linear" and not filtering.antialias and (direct := _linear_on_maps(x, positions)):
         y = direct
     else:
@@ -102,7 +102,7 @@ def _resized_maps(x: Layer, positions: list[Array]) -> Layer | None:
     return reshape(x, as_maps(x.shape))
 
 
-def _nearest(x: Layer, indices: list[Array]) -> Layer:
+def nearest(x: Layer, indices: list[Array]) -> Layer:
     dims = tuple(map(len, indices))
     on_grid = all(
         np.array_equal(at, nearest_sources(n, len(at))) for at, n in zip(indices, x.shape, strict=True)

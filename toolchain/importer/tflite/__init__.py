@@ -1,0 +1,1 @@
+"""TFLite files. Each operator becomes one ONNX node of the domain "tflite", which has entries of its own."""
