@@ -52,7 +52,7 @@ def load_trace(folder: Path) -> Trace:
         return Trace(layers=layers, backend=index["backend"].text())
     except OSError as error:
         raise DataError(f"Cannot read {error.filename or folder}: {error.strerror}.", _REMEDY) from None
-    except (ValueError, TypeError, EOFError, RecursionError) as error:
+    except (ValueError, TypeError, EOFError, OverflowError, RecursionError) as error:
         raise DataError(f"The trace {folder} is damaged: {error}.", _REMEDY) from None
 
 

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from kpuc.toolchain.errors import OptionError, UserError
+from kpuc.files import explaining_os_errors
+from kpuc.toolchain.errors import HostError, OptionError, UserError
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -24,6 +26,7 @@ class Terminal:
     def __init__(self) -> None:
         self._bar: Progress | None = None
         self._stage = ""
+        self._warned: set[str] = set()
 
     def progress(self, stage: str, done: int, total: int) -> None:
         if not sys.stderr.isatty():
@@ -39,7 +42,9 @@ class Terminal:
         self._bar = None
 
     def warn(self, message: str) -> None:
-        self.tell(f"warning: {message}", "yellow")
+        if message not in self._warned:
+            self._warned.add(message)
+            self.tell(f"warning: {message}", "yellow")
 
     def tell(self, message: str, colour: str | None = None) -> None:
         self.end_progress()
@@ -68,10 +73,11 @@ class Terminal:
 
 @contextmanager
 def reporting(*, as_json: bool = False) -> Iterator[Terminal]:
-    """Turns a UserError into a message and an exit status."""
+    """Turns a UserError or an OSError into a message and an exit status, and shows the API's warnings."""
     terminal = Terminal()
     try:
-        yield terminal
+        with _showing_warnings(terminal), explaining_os_errors(HostError, "use"):
+            yield terminal
     except UserError as error:
         terminal.tell(f"error: {error.cause}", "red")
         terminal.tell(error.remedy)
@@ -91,6 +97,22 @@ def reporting(*, as_json: bool = False) -> Iterator[Terminal]:
 def require_another_file(destination: Path, *sources: Path) -> None:
     if destination.exists() and any(source.exists() and destination.samefile(source) for source in sources):
         raise OptionError(f"writing {destination} would overwrite an input", "Choose another output path.")
+
+
+@contextmanager
+def _showing_warnings(terminal: Terminal) -> Iterator[None]:
+    usual = warnings.showwarning
+
+    def show(message: Warning | str, category: type[Warning], *place: Any, **more: Any) -> None:
+        if category is UserWarning:
+            terminal.warn(str(message))
+        else:
+            usual(message, category, *place, **more)
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("always", category=UserWarning, module=r"kpuc\.")
+        warnings.showwarning = show
+        yield
 
 
 def _printable_lines(message: str) -> str:
