@@ -18,7 +18,6 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
-      # The runner's own conda installs MicroPython.
       - run: .ci/run
 
   other:

@@ -3,30 +3,41 @@
 import math
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
+from kpuc.data.doubts import shape_doubt, value_doubt
+from kpuc.data.text import Warn
 from kpuc.data.values import InputArray, Kind
+from kpuc.files import explaining_os_errors
 from kpuc.toolchain.errors import DataError
 from kpuc.toolchain.inputs import InputSpec
-from kpuc.toolchain.ir.arrays import Array, Shape, shape_text
+from kpuc.toolchain.ir.arrays import Array, shape_text
 
 ARRAY_SUFFIXES = frozenset({".bin", ".npy", ".npz"})
 
 
 def open_arrays(path: Path) -> Array | dict[str, Array]:
     """A .npy file's array, left on disk, or a .npz file's arrays by name."""
+    with explaining_os_errors(DataError, "read", path):
+        path.open("rb").close()
     try:
         loaded = np.load(path, mmap_mode="r", allow_pickle=False)
         if isinstance(loaded, np.ndarray):
             return loaded
         with loaded:
             return {key: np.asarray(loaded[key]) for key in loaded}
-    except (FileNotFoundError, PermissionError) as error:
-        raise DataError(f"cannot read {path}: {error.strerror}", "Check the path.") from error
-    except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+    except (
+        OSError,
+        ValueError,
+        EOFError,
+        MemoryError,
+        OverflowError,
+        zipfile.BadZipFile,
+        zlib.error,
+    ) as error:
         raise DataError(
             f"{path} is damaged, or is not a NumPy file of numbers",
             "Write it again with numpy.save or numpy.savez.",
@@ -46,10 +57,8 @@ def device_bytes(content: bytes, spec: InputSpec, source: str) -> Array:
     return np.frombuffer(content, dtype)
 
 
-def split_array(
-    array: Array, spec: InputSpec, source: str, warn: Callable[[str], None]
-) -> Iterator[InputArray]:
-    """The element count alone says how many samples there are."""
+def split_array(array: Array, spec: InputSpec, source: str, doubt: Warn) -> Iterator[InputArray]:
+    """The element count alone says how many samples there are. `doubt` gets words to follow `source`."""
     if array.dtype.kind not in "biuf":
         raise DataError(f"{source} holds {array.dtype}, not real numbers", "Give float32 or uint8 values.")
     count = math.prod(spec.shape)
@@ -62,19 +71,14 @@ def split_array(
     planar = array.dtype == np.uint8 and spec.layout != "plain"
     kind: Kind = "codes" if planar else "tensor"
     shape = spec.map_shape if planar else spec.shape
-    if _has_other_axis_order(array.shape, shape):
-        order = "the board's planar order" if planar else "the model's order"
-        warn(
-            f"{source} is {shape_text(array.shape)}, but is read in {order}, {shape_text(shape)}. "
-            "Transpose it if its channels are elsewhere."
-        )
+    if words := shape_doubt(array.shape, shape, planar=planar):
+        doubt(words)
     rows = (
         array if array.size == count * len(np.atleast_1d(array)) and array.ndim else array.reshape(-1, count)
     )
     for row in rows:
-        yield InputArray(kind, np.array(row, np.uint8 if planar else np.float32).reshape(shape))
-
-
-def _has_other_axis_order(given: Shape, wanted: Shape) -> bool:
-    given, wanted = given[-3:], wanted[-3:]
-    return len(wanted) == 3 and 1 not in wanted and given != wanted and sorted(given) == sorted(wanted)
+        with np.errstate(over="ignore"):
+            values = np.array(row, np.uint8 if planar else np.float32).reshape(shape)
+        if not planar and (words := value_doubt(values, spec)):
+            doubt(words)
+        yield InputArray(kind, values, None if words else doubt)

@@ -1,49 +1,50 @@
-"""The names of a classifier's classes."""
+"""The names of a model's classes."""
 
+import warnings
 from pathlib import Path
 
-from kpuc.data.tables import Rows, read_lines, readings, whole_number
+from kpuc.data import tables
+from kpuc.data.text import Warn
 from kpuc.toolchain.errors import DataError
 
-LABEL_HEADINGS = frozenset(
-    {"label", "labels", "class", "classes", "category", "target", "y", "name", "names", "classname"}
-    | {"classid", "classindex", "labelid", "labelindex", "labelname", "truth", "groundtruth"}
-)
 
-
-def is_label_heading(cell: str) -> bool:
-    return "".join(filter(str.isalpha, cell.casefold())) in LABEL_HEADINGS
-
-
-def read_class_names(path: Path, classes: int) -> list[str]:
-    """One name on each line, with or without its number, or all of them on one line."""
-    lines = read_lines(path)
-    for rows in readings(lines):
-        if names := _numbered(rows, classes):
+def read_class_names(path: Path, classes: int, warn: Warn = warnings.warn) -> list[str]:
+    """One name on each line, with or without its number; all of them on one line; or a column of a table."""
+    lines = tables.read_lines(path, warn)
+    # "#" and "," are names, unless there are enough without them.
+    for kept in (tables.without_filler(lines), lines):
+        if len(names := _names(kept, classes, warn)) == classes:
             return names
-        cells = [cell for cell in rows[0] if cell]
-        if len(rows) == 1 and len(cells) == classes:
-            return cells
-    names = [line.strip(",;\t").strip().strip('"') for line in lines]
-    if len(names) == classes + 1 and is_label_heading(names[0]):
-        return names[1:]
-    if len(names) != classes:
-        raise DataError(
-            f"{path} has {len(names)} names, but the model has {classes} classes",
-            "Give one name on each line, in the order of the model's scores.",
-        )
-    return names
+    cause = f"{path} has {len(names)} names, but the model has {classes} classes"
+    raise DataError(cause, "Give one name on each line, in the order of the model's scores.")
 
 
-def _numbered(rows: Rows, classes: int) -> list[str]:
-    """Rows without a number are headings."""
+def _names(lines: list[str], classes: int, warn: Warn) -> list[str]:
+    header, *body = rows = tables.separated(lines)
+    is_table = len(header) == max(map(len, rows)) and sum(cell[:1].isalpha() for cell in header) > 1
+    columns = tables.columns([header], body) if is_table else []
+    if len(named := [each.cells for each in columns if each.is_class and not each.is_numbers]) == 1:
+        numbered = zip(*[each.cells for each in columns if each.is_numbers][:1], *named, strict=True)
+        return _numbered(list(map(list, numbered)), classes) or list(*named)
+    if names := _numbered(rows, classes):
+        return names
+    for words in reversed([*tables.spaced(lines)]):
+        # Without their numbers, "stage 1" and "stage 2" would be one name. ImageNet does repeat a few.
+        if len(set(names := _numbered(words, classes))) > classes * 3 / 4:
+            if not any("0" in row for row in words):
+                warn(f"The class '{lines[-1]}' was read without its number. Quote names to keep them whole.")
+            return names
+    if len(lines) == 1 < classes:
+        return [cell for cell in header if cell] if len(header) > 1 else lines[0].split()
+    names = [tables.unquoted(line.strip(",;\t") or line) for line in lines]
+    return names[1:] if len(names) > classes and tables.is_heading(names[0]) else names
+
+
+def _numbered(rows: tables.Rows, classes: int) -> list[str]:
+    """The numbers stand first or last, and count from 0 or 1. Rows without one are headings."""
     filled = [cells for row in rows if len(cells := [cell for cell in row if cell]) > 1]
-    for number_at in (0, -1):
-        names = {
-            number: ", ".join(row[1:] if number_at == 0 else row[:-1])
-            for row in filled
-            if (number := whole_number(row[number_at])) is not None
-        }
-        if sorted(names) in (list(range(classes)), list(range(1, classes + 1))):
-            return [names[number] for number in sorted(names)]
+    for place, rest in ((0, slice(1, None)), (-1, slice(-1))):
+        pairs = sorted((n, row[rest]) for row in filled if (n := tables.whole_number(row[place])) is not None)
+        if [number for number, _ in pairs] in (list(range(classes)), list(range(1, classes + 1))):
+            return [", ".join(cells) for _, cells in pairs]
     return []

@@ -1,8 +1,12 @@
 """Streams samples from whatever the user has: files, folders, arrays and iterables."""
 
 import os
+import stat
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import zip_longest
 from numbers import Number
 from pathlib import Path
@@ -13,7 +17,10 @@ from PIL import Image
 
 from kpuc.data.arrays import ARRAY_SUFFIXES, device_bytes, open_arrays, split_array
 from kpuc.data.pictures import PICTURE_SUFFIXES, open_picture, planes_for
+from kpuc.data.sensor_rows import TABLE_SUFFIXES, read_sensor_rows
+from kpuc.data.text import Warn
 from kpuc.data.values import InputArray, Sample
+from kpuc.files import explaining_os_errors
 from kpuc.toolchain.errors import DataError
 from kpuc.toolchain.inputs import InputSpec
 from kpuc.toolchain.ir.arrays import Array
@@ -21,17 +28,18 @@ from kpuc.toolchain.ir.arrays import Array
 Source = str | os.PathLike[str] | bytes | Array | Image.Image | Mapping[str, Any] | Iterable[Any]
 """A path, a picture, an array, one of those for each input in a list or dict, or an iterable of such."""
 
-_KINDS = "pictures (JPEG, PNG, BMP, WebP) or .npy, .npz or .bin files"
+_KINDS = "pictures (JPEG, PNG, BMP, WebP) or .npy, .npz, .bin or .csv files"
 
 
 @dataclass(frozen=True)
 class Reader:
     specs: tuple[InputSpec, ...]
-    warn: Callable[[str], None] = lambda message: None
+    warn: Warn = warnings.warn
     on_file: Callable[[int, int], None] = lambda done, total: None
     """Told how many of a folder's files have been read."""
     most_files: int | None = None
     """From a larger folder, take this many, evenly spread."""
+    _doubts: set[str] = field(default_factory=set, compare=False)
 
     def read(self, source: Source) -> Iterator[Sample]:
         """At least one sample, or DataError."""
@@ -44,14 +52,21 @@ class Reader:
         if empty:
             raise DataError("the data holds no samples", "Give at least one.")
 
+    def _doubt(self, name: str, words: str) -> None:
+        """Once, however many files give cause for it."""
+        if words not in self._doubts:
+            self._doubts.add(words)
+            self.warn(f"{name} {words}")
+
     def _any(self, source: object, name: str) -> Iterator[Sample]:
         if isinstance(source, str | os.PathLike):
             path = Path(source)
-            return self._folder(path) if path.is_dir() else self._file(path, path.name)
+            return self._folder(path) if _is_folder(path) else self._file(path, path.name)
         if isinstance(source, Mapping):
             return self._each_input(self._in_input_order(source, name), name)
         if isinstance(source, Image.Image):
-            return iter([Sample((InputArray("pixels", planes_for(source, self._only_input(name))),), name)])
+            planes = planes_for(source, self._only_input(name), name, partial(self._doubt, name))
+            return iter([Sample((InputArray("pixels", planes),), name)])
         if isinstance(source, bytes):
             return self._array(device_bytes(source, self._only_input(name), name), name)
         if isinstance(source, list | tuple) and self._is_one_for_each_input(source):
@@ -65,22 +80,24 @@ class Reader:
     def _array(self, array: Array, name: str) -> Iterator[Sample]:
         spec = self._only_input(name)
         several = array.size > np.prod(spec.shape)
-        for index, value in enumerate(split_array(array, spec, name, self.warn)):
+        for index, value in enumerate(split_array(array, spec, name, partial(self._doubt, name))):
             yield Sample((value,), f"{name}[{index}]" if several else name)
 
     def _file(self, path: Path, name: str) -> Iterator[Sample]:
-        if not path.is_file():
-            raise DataError(f"{path} does not exist", f"Give the path of a folder, or of {_KINDS}.")
+        _require_file(path)
         suffix = path.suffix.lower()
         content: object
         if suffix == ".bin":
-            content = _read_bytes(path)
+            with explaining_os_errors(DataError, "read", path):
+                content = path.read_bytes()
+        elif suffix in TABLE_SUFFIXES | {".txt"}:
+            content = read_sensor_rows(path, self._only_input(name), self.warn)
         else:
             content = open_arrays(path) if suffix in ARRAY_SUFFIXES else open_picture(path)
         return self._any(content, name)
 
     def _folder(self, folder: Path) -> Iterator[Sample]:
-        files = data_files(folder)
+        files = data_files(folder, self.warn)
         if not files:
             raise DataError(f"the folder {folder} is empty of samples", f"Put {_KINDS} in it.")
         if self.most_files and len(files) > self.most_files:
@@ -136,26 +153,49 @@ class Reader:
         return self.specs[0]
 
 
-def data_files(folder: Path) -> list[Path]:
+def data_files(folder: Path, warn: Warn = lambda message: None) -> list[Path]:
     """In name order, the same on every system. Hidden and stray files are left out."""
+
+    def skip(error: OSError) -> None:
+        if Path(error.filename) == folder:
+            raise error
+        warn(f"Skipped a folder: cannot read {error.filename}: {error.strerror}.")
+
     files: list[Path] = []
     visited = set()
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        real = Path(parent).resolve()
-        if real in visited:
-            folders.clear()
-            continue
-        visited.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
-        files += (Path(parent, name) for name in names if not name.startswith("."))
-    wanted = (path for path in files if path.suffix.lower() in PICTURE_SUFFIXES | ARRAY_SUFFIXES)
+    with explaining_os_errors(DataError, "read"):
+        for parent, folders, names in os.walk(folder, onerror=skip, followlinks=True):
+            real = Path(parent).resolve()
+            if real in visited:
+                folders.clear()
+                continue
+            visited.add(real)
+            folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
+            files += (Path(parent, name) for name in names if not name.startswith("."))
+    wanted = [path for path in files if path.suffix.lower() in PICTURE_SUFFIXES | ARRAY_SUFFIXES]
+    # Beside pictures or arrays, a table holds their labels.
+    wanted = wanted or [path for path in files if path.suffix.lower() in TABLE_SUFFIXES]
     return sorted(wanted, key=lambda path: path.parts)
+
+
+def _is_folder(path: Path) -> bool:
+    with explaining_os_errors(DataError, "read", path):
+        return path.is_dir()
+
+
+def _require_file(path: Path) -> None:
+    with explaining_os_errors(DataError, "read", path), suppress(FileNotFoundError):
+        # Unlike `Path.is_file`, this raises for a loop of links.
+        if stat.S_ISREG(path.stat().st_mode):
+            return
+    raise DataError(f"{path} does not exist as a file", f"Give the path of a folder, or of {_KINDS}.")
 
 
 def _holds_several_inputs(item: object) -> bool:
     if isinstance(item, str | os.PathLike):
         path = Path(item)
-        return any(each.suffix.lower() == ".npz" for each in (data_files(path) if path.is_dir() else [path]))
+        files = data_files(path) if _is_folder(path) else [path]
+        return any(each.suffix.lower() == ".npz" for each in files)
     return isinstance(item, Mapping | list | tuple) and not _is_numbers(item)
 
 
@@ -170,10 +210,3 @@ def _as_array(source: object, name: str) -> Array:
         return np.asarray(source)
     except (ValueError, TypeError, RuntimeError) as error:
         raise DataError(f"{name} cannot be made into an array: {error}", "Give a NumPy array.") from error
-
-
-def _read_bytes(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except OSError as error:
-        raise DataError(f"cannot read {path}: {error.strerror}", "Check its permissions.") from error

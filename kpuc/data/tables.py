@@ -1,45 +1,83 @@
-"""Small text tables as editors and spreadsheets save them."""
+"""Small tables as editors, spreadsheets and scripts save them."""
 
-import codecs
+import ast
 import csv
 import json
 import re
 import unicodedata
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import zip_longest
 from pathlib import Path
+from typing import Any, NamedTuple
 
+from kpuc.data.text import Warn, read_text
 from kpuc.toolchain.errors import DataError
 
 Rows = list[list[str]]
 
-_MOST_BYTES = 64 << 20
-_SEPARATORS = ",;\t|"
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_REMEDY = "Give a text file with one row on each line."
+_CLASS = "(true|ground|display)?(label|class|category|target|species|truth|y|name)(e?s|id|index|names?)?"
+_BOOKKEEPING = "k?fold|split|(sub)?set|(sample)?weight|score|confidence|count|width|height|time(stamp)?|date"
 
 
-def read_lines(path: Path) -> list[str]:
-    """Stripped, without blank rows and comments. A JSON list or object becomes rows with tabs."""
-    text = unicodedata.normalize("NFC", _decode(path)).replace("\ufeff", "").replace("\xa0", " ")
-    lines = (line.strip(" \x1a") for line in _json_lines(text) or text.splitlines())
-    kept = [line for line in lines if line.strip(_SEPARATORS + ' "') and not line.startswith(("#", "sep="))]
-    if not kept:
-        raise DataError(f"{path} is empty", _REMEDY)
+class Column(NamedTuple):
+    title: str
+    cells: tuple[str, ...]
+    is_class: bool
+    is_numbers: bool
+
+
+def read_lines(path: Path, warn: Warn) -> list[str]:
+    """Without blank rows and comments. A JSON or Python list or dict becomes quoted rows with tabs."""
+    text = unicodedata.normalize("NFC", read_text(path, warn)).replace("\ufeff", "").replace("\xa0", " ")
+    lines = [line.strip(" \x1a") for line in text.splitlines()]
+    lines = [line for line in lines if line.strip() and not re.match(r"# |sep=|```|[,;\t| ]{2,}$", line)]
+    literal = re.sub(r"^\w+ *= *", "", "\n".join(lines))
+    for parse in (json.loads, ast.literal_eval) if literal.startswith(("[", "(", "{")) else ():
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            if isinstance(document := parse(literal), dict | list | tuple):
+                lines, literal = _record_lines(document), ""
+    if re.search(r"""^(.*=)? *[\[({][\s\[({]*["']\w""", literal, re.MULTILINE):
+        raise DataError(f"{path} is not one valid JSON or Python list", "Check its commas and quotes.")
+    if not without_filler(lines):
+        raise DataError(f"{path} is empty", "Give a text file with one row on each line.")
+    return lines
+
+
+def without_filler(lines: list[str]) -> list[str]:
+    return [line for line in lines if not re.fullmatch(r'#.*|(""(?!")|[,;\t| ])*', line)]
+
+
+def separated(lines: list[str]) -> Rows:
+    """At the separator that most lines have. The comma comes last, since numbers and names hold it too."""
+    separator = next((each for each in "\t;|" if 2 * sum(each in line for line in lines) >= len(lines)), ",")
+    with suppress(csv.Error):
+        rows = csv.reader((f"{line} " for line in lines), delimiter=separator, skipinitialspace=True)
+        return [list(map(unquoted, row)) for row in rows]
+    return [[line] for line in lines]
+
+
+def spaced(lines: list[str]) -> Iterator[Rows]:
+    """The tables that blanks could separate. Names hold blanks too, so most have only two columns."""
+    is_headed = any(map(is_heading, lines[0].split())) and not re.search(r"\d", lines[0])
+    most = -1 if re.fullmatch(r"\S+[\d .e+-]+", lines[-1]) else len(lines[0].split()) - 1 if is_headed else 1
+    for split, splits in ((str.rsplit, most), (str.rsplit, 1), (str.split, 1)):
+        yield [[unquoted(cell.removesuffix(":")) for cell in split(line, None, splits)] for line in lines]
+
+
+def columns(above: Rows, rows: Rows) -> list[Column]:
+    """Those that hold anything but bookkeeping. Headings may stand in any of the rows `above`."""
+    kept = []
+    for whole in zip_longest(*above, *rows, fillvalue=""):
+        heads, cells = ("", *whole[: len(above)]), whole[len(above) :]
+        is_class, is_numbers = any(map(is_heading, heads)), None not in map(whole_number, set(cells) - {""})
+        if any(cells) and (is_class or not any(is_heading(head, _BOOKKEEPING) for head in heads)):
+            kept.append(Column(heads[-1], cells, is_class, is_numbers))
     return kept
 
 
-def readings(lines: list[str]) -> Iterator[Rows]:
-    """The table under each separator that it could have. The content must decide between them."""
-    for separator in _SEPARATORS:
-        if any(separator in line for line in lines):
-            yield [_cells(line, separator) for line in lines]
-    yield [[_bare(cell) for cell in line.rsplit(maxsplit=1)] for line in lines]
-    yield [[_bare(cell) for cell in line.split(maxsplit=1)] for line in lines]
+def is_heading(cell: str, pattern: str = _CLASS) -> bool:
+    return bool(re.fullmatch(pattern, "".join(filter(str.isalnum, cell.casefold()))))
 
 
 def whole_number(cell: str) -> int | None:
@@ -50,48 +88,22 @@ def whole_number(cell: str) -> int | None:
     return int(number) if number.is_integer() else None
 
 
-def _cells(line: str, separator: str) -> list[str]:
-    try:
-        return [_bare(cell) for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
-    except csv.Error:
-        return [line]
+def unquoted(cell: str) -> str:
+    quoted = re.fullmatch(r"""(["'])(.*)\1""", cell.strip(), re.DOTALL)
+    return quoted[2].replace('""', '"') if quoted else cell.strip()
 
 
-def _bare(cell: str) -> str:
-    cell = cell.strip().removesuffix(":").strip()
-    return cell[1:-1] if len(cell) > 1 and cell[0] == cell[-1] and cell[0] in "'\"" else cell
+def _record_lines(document: Any) -> list[str]:
+    records = [dict(_fields(item)) for item in (document.items() if isinstance(document, dict) else document)]
+    keys = list({key: None for record in records for key in record})
+    # JSON can spell half of a surrogate pair, which no file takes.
+    rows = [[record.get(key, "").encode(errors="replace").decode() for key in keys] for record in records]
+    header = [keys] if any(map(str.isalpha, "".join(keys))) else []
+    return ["\t".join('"' + cell.replace('"', '""') + '"' for cell in row) for row in header + rows]
 
 
-def _decode(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            content = file.read(_MOST_BYTES + 1)
-    except OSError as error:
-        raise DataError(f"cannot read {path}: {error.strerror}", "Check the path.") from error
-    marked = [encoding for mark, encoding in _MARKS if content.startswith(mark)][:1]
-    for encoding in marked or ["utf-8", "cp1252"]:
-        try:
-            text = content.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text and len(content) <= _MOST_BYTES:
-            return text
-    raise DataError(f"{path} is not a text file of labels", "Save it as CSV or plain text, in UTF-8.")
-
-
-def _json_lines(text: str) -> list[str]:
-    try:
-        document = json.loads(text)
-    except (ValueError, RecursionError):
-        return []
-    if isinstance(document, dict):
-        return [f"{key}\t{_json_cells(value)}" for key, value in document.items()]
-    if not isinstance(document, list) or not document:
-        return []
-    header = [_json_cells(list(document[0]))] if isinstance(document[0], dict) else []
-    return header + [_json_cells(item) for item in document]
-
-
-def _json_cells(value: object) -> str:
-    cells = value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]
-    return "\t".join(map(str, cells))
+def _fields(value: object, key: str = "") -> list[tuple[str, str]]:
+    if not isinstance(value, dict | list | tuple):
+        return [(key.lstrip("0123456789 ") or key, "" if value is None else str(value))]
+    items = value.items() if isinstance(value, dict) else enumerate(value)
+    return [field for name, item in items for field in _fields(item, f"{key} {name}")]

@@ -1,6 +1,6 @@
 """One sample as the user gave it, and what it means to the model and to the device."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -15,6 +15,10 @@ CodeGrid = tuple[Floats, Floats]
 
 Kind = Literal["pixels", "codes", "tensor"]
 
+# A calibrated range cuts off a few outliers on purpose.
+_FAR_OUT_CODES = 64
+_MOST_SHARE_FAR_OUT = 0.01
+
 
 @dataclass(frozen=True, eq=False)
 class InputArray:
@@ -22,6 +26,8 @@ class InputArray:
 
     kind: Kind
     array: Array
+    doubt: Callable[[str], None] | None = None
+    """Told if the values saturate, which shows only once the file's grid is known."""
 
     def board_floats(self, spec: InputSpec, grid: CodeGrid | None = None) -> Array:
         """The model's values, in the order of the board's bytes. Codes are pixels unless `grid` differs."""
@@ -41,7 +47,15 @@ class InputArray:
         if np.isnan(floats).any():
             raise DataError(f"the data for input '{spec.name}' holds NaN", "Remove or mend those samples.")
         scale, zero = _by_plane(grid or spec.pixel_grid())
-        return np.asarray(np.rint(floats / scale + zero).clip(0, 255), np.uint8)
+        with np.errstate(over="ignore"):
+            exact = np.rint(floats / scale + zero)
+        codes = exact.clip(0, 255)
+        if self.doubt and np.mean(np.abs(exact - codes) > _FAR_OUT_CODES) > _MOST_SHARE_FAR_OUT:
+            self.doubt(
+                f"saturates input '{spec.name}', which takes {((0 - zero) * scale).min():.3g} to "
+                f"{((255 - zero) * scale).max():.3g}. Normalise it as in training, or build with such data."
+            )
+        return np.asarray(codes, np.uint8)
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,6 +10,7 @@ from kpuc.toolchain.inputs import InputSpec, Preprocessing
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 8, 3), np.uint8)
 PLANES = PIXELS.transpose(2, 0, 1)[None]
+GREY = PIXELS[..., 0]
 VECTOR = InputSpec(name="v", shape=(1, 5), layout="plain", coded=False)
 
 
@@ -65,7 +66,8 @@ def test_empty_and_missing_data_is_refused(tmp_path):
 def test_a_large_folder_is_thinned_evenly(tmp_path):
     for index in range(6):
         (tmp_path / f"{index}.bin").write_bytes(bytes([index]) * PLANES.size)
-    assert [x.max() for x in device(tmp_path, most_files=3)] == [0, 2, 4]
+    with pytest.warns(UserWarning, match="using 3"):
+        assert [x.max() for x in device(tmp_path, most_files=3)] == [0, 2, 4]
 
 
 def test_crop_keeps_the_middle_and_letterbox_adds_borders():
@@ -90,10 +92,101 @@ def test_the_element_count_says_how_many_samples_there_are():
         device(np.zeros(7))
 
 
-def test_interleaved_pixels_get_a_warning():
+def warnings_for(source, one=None):
     warnings = []
-    device(PIXELS, warn=warnings.append)
-    assert "planar" in warnings[0]
+    device(source, one, warn=warnings.append)
+    return warnings
+
+
+def test_interleaved_pixels_get_a_warning():
+    assert "planar" in warnings_for(PIXELS)[0]
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+@pytest.mark.parametrize(
+    ("given", "taken"),
+    [
+        ((1, 3, 64, 64), (1, 3, 32, 32)),
+        ((2, 3, 16, 32), (1, 3, 32, 32)),
+        ((1, 3, 32, 32), (1, 1, 32, 32)),
+        ((6, 32, 32), (1, 3, 32, 32)),
+        ((5, 10, 49), (1, 1, 49, 10)),
+    ],
+)
+def test_an_array_of_another_shape_gets_a_warning_with_both(given, taken, dtype):
+    (warning,) = warnings_for(np.zeros(given, dtype), spec(taken))
+    assert all("x".join(map(str, shape)) in warning for shape in (given, taken))
+
+
+@pytest.mark.parametrize("given", [(144,), (1, 288), (2, 144), (3, 48), (4, 3, 6, 8), (4, 1, 3, 6, 8)])
+def test_joined_axes_and_an_axis_of_samples_get_no_warning(given):
+    assert not warnings_for(np.zeros(given, np.float32))
+
+
+@pytest.mark.parametrize("coded", [True, False])
+@pytest.mark.parametrize("pixels", [PLANES.astype(np.float32), PLANES.astype(np.int64), PLANES * 0.99])
+def test_pixels_that_are_not_uint8_get_one_warning(pixels, coded):
+    (warning,) = warnings_for([pixels] * 3, spec(coded=coded))
+    assert "0 to 255" in warning and "uint8" in warning
+    assert not warnings_for(pixels, spec(coded=coded, std=(1,)))
+
+
+def test_values_that_saturate_or_vanish_get_a_warning():
+    assert "takes 0 to 1" in warnings_for(PLANES / 127.5 - 1)[0]
+    assert "Multiply it by 255" in warnings_for(PLANES / 255, spec(std=(1,)))[0]
+    assert not warnings_for(PLANES / 250)
+
+
+def test_saturation_is_judged_by_the_files_own_grid():
+    one = spec((1, 1, 6, 8))
+    (sample,) = Reader((one,), pytest.fail).read(np.linspace(-40, 40, 48))
+    assert sample.values[0].device_array(one, (np.array(80 / 255), np.array(127.5))).max() == 255
+
+
+@pytest.mark.parametrize("one", [spec(), VECTOR])
+@pytest.mark.parametrize("value", [np.inf, -np.inf, 1e300])
+def test_infinity_gets_a_warning(value, one):
+    tensor = np.zeros(one.shape)
+    tensor.flat[0] = value
+    (warning,) = warnings_for(tensor, one)
+    assert "infinity" in warning
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "white"),
+    [
+        ("a.tif", GREY / np.float32(255), None),
+        ("a.tif", GREY.astype(np.float32), "255"),
+        ("a.tif", GREY.astype(np.int32), "255"),
+        ("a.tif", GREY.astype(np.int32) * 257, "65,535"),
+        ("a.tif", GREY.astype(np.uint16) * 257, None),
+        ("a.pgm", GREY.astype(np.uint16) * 257, None),
+    ],
+)
+def test_deep_pictures_are_read_on_their_scale(tmp_path, name, values, white):
+    Image.fromarray(values).save(tmp_path / name)
+    warnings = []
+    np.testing.assert_array_equal(device(tmp_path, spec((1, 1, 6, 8)), warn=warnings.append), [[[GREY]]])
+    assert f"{white} as white" in warnings[0] if white else not warnings
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        GREY.astype(np.int32) << 23,
+        GREY / np.float32(128) - 1,
+        GREY / np.float32(50),
+        GREY * np.float32("nan"),
+    ],
+)
+def test_deep_pictures_on_no_scale_are_refused(tmp_path, values):
+    Image.fromarray(values).save(tmp_path / "a.tif")
+    with pytest.raises(DataError, match=r"a\.tif has 32-bit values"):
+        device(tmp_path / "a.tif")
+
+
+def test_sixteen_bits_that_come_out_black_get_a_warning():
+    assert "65,535 as white" in warnings_for(Image.fromarray(GREY.astype(np.uint16)))[0]
 
 
 def test_several_inputs_by_name_number_or_position(tmp_path):
@@ -117,7 +210,7 @@ def test_several_inputs_by_name_number_or_position(tmp_path):
 
 
 def test_calibration_refuses_nan_and_pickles(tmp_path):
-    with pytest.raises(DataError, match="NaN"):
+    with pytest.raises(DataError, match="NaN"), pytest.warns(UserWarning, match="NaN"):
         Samples.load(np.full(5, np.nan), (VECTOR,))
     np.save(tmp_path / "objects.npy", np.array([{}] * 5))
     with pytest.raises(DataError, match="NumPy file of numbers"):

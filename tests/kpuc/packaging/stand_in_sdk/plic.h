@@ -1,0 +1,3 @@
+#pragma once
+
+void plic_init(void);

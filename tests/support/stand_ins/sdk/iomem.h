@@ -1,4 +1,0 @@
-#pragma once
-#include <stdint.h>
-
-void *iomem_malloc(uint32_t size);

@@ -1,4 +1,0 @@
-#pragma once
-
-#define RST_GPIONUM 0
-#define DCX_GPIONUM 2

@@ -1,4 +1,0 @@
-#pragma once
-#include <stdint.h>
-
-int ov2640_init(void);
