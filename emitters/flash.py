@@ -1,9 +1,7 @@
-"""The .kfpkg archive that kflash writes to a board, and where in flash its models go."""
+"""Where in flash models go, and in which byte order."""
 
-import io
-import json
-import zipfile
-from collections.abc import Mapping, Sequence
+from array import array
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from kpuc.toolchain.chip import round_up
@@ -15,6 +13,7 @@ MODELS_START = 0x300000
 """The largest MaixPy firmware ends below this."""
 FILE_SYSTEM_START = 0xD00000
 FLASH_BYTES = 0x1000000
+MOST_MODEL_BYTES = FILE_SYSTEM_START - MODELS_START
 
 
 @dataclass(frozen=True)
@@ -49,16 +48,8 @@ def place_in_flash(files: Mapping[str, bytes], *, start: int, stop: int) -> tupl
     return tuple(placements)
 
 
-def write_kfpkg(placements: Sequence[Placement]) -> bytes:
-    files = [{"address": p.address, "bin": p.file_name, "sha256Prefix": False} for p in placements]
-    # kflash rewrites this text with a regular expression: each address needs a line that ends in a comma.
-    flash_list = json.dumps({"version": "0.1.0", "files": files}, indent=2) + "\n"
-    members = [("flash-list.json", flash_list.encode("ascii")), *((p.file_name, p.data) for p in placements)]
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
-        for name, data in members:
-            # A ZipInfo has a fixed date. With a fixed system too, equal models give equal archives.
-            member = zipfile.ZipInfo(name)
-            member.create_system, member.external_attr = 3, 0o644 << 16
-            archive.writestr(member, data, zipfile.ZIP_DEFLATED)
-    return buffer.getvalue()
+def reversed_words(data: bytes) -> bytes:
+    """Every four bytes reversed, after padding to a multiple of four: as MaixPy's `load_flash` reads."""
+    words = array("I", data + bytes(-len(data) % 4))
+    words.byteswap()
+    return words.tobytes()

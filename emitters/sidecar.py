@@ -19,7 +19,7 @@ from kpuc.toolchain.inputs import InputSpec, Layout, Preprocessing, Resize
 from kpuc.toolchain.ir.arrays import Floats, Shape
 from kpuc.toolchain.program.cells import UNUSED, Region
 
-SIDECAR_VERSION = 1
+SIDECAR_VERSION = 2
 _MAX_BYTES = 256 << 20
 _MAX_ELEMENTS = 1 << 32
 _MAX_RANK = 32
@@ -79,6 +79,12 @@ class Sidecar:
     """The build's other options, for the record."""
     unprecedented: tuple[str, ...] = ()
     """Patterns in the file that no shipped vendor file uses."""
+    joined: bool = False
+    """The file has one output, which holds `outputs` one after another."""
+    from_flash: bool = False
+    """It was built for MaixPy's `load_flash`."""
+    labels: tuple[str, ...] = ()
+    """The names of the classes."""
 
     def describes(self, kmodel: bytes) -> bool:
         return self.kmodel_sha256 == sha256(kmodel)
@@ -91,6 +97,9 @@ class Sidecar:
             "firmware": self.firmware,
             "options": dict(self.options),
             "unprecedented": list(self.unprecedented),
+            "joined": self.joined,
+            "from_flash": self.from_flash,
+            "labels": list(self.labels),
             "inputs": [_input_json(note) for note in self.inputs],
             "outputs": [asdict(note) for note in self.outputs],
             "layers": [_layer_json(note) for note in self.layers],
@@ -116,11 +125,14 @@ def load_sidecar(kmodel_path: Path, kmodel: bytes) -> Sidecar | None:
             text = file.read(min(path.stat().st_size, _MAX_BYTES) + 1)
     except OSError as error:
         raise KmodelError(f"cannot read {path}: {error.strerror}", SIDECAR_REMEDY) from None
-    sidecar = parse_sidecar(text, name=f"the sidecar {path}")
+    return sidecar_of(kmodel, text, name=f"the sidecar {path}")
+
+
+def sidecar_of(kmodel: bytes, text: bytes, name: str) -> Sidecar:
+    """Parses the text, which must have been written for this kmodel."""
+    sidecar = parse_sidecar(text, name)
     if not sidecar.describes(kmodel):
-        raise StaleSidecarError(
-            f"the sidecar {path} is stale: it was written for another kmodel", SIDECAR_REMEDY
-        )
+        raise StaleSidecarError(f"{name} is stale: it was written for another kmodel", SIDECAR_REMEDY)
     return sidecar
 
 
@@ -129,9 +141,9 @@ def parse_sidecar(text: str | bytes, name: str = "the sidecar") -> Sidecar:
         raise KmodelError(f"{name} is larger than {_MAX_BYTES >> 20} MiB", SIDECAR_REMEDY)
     try:
         document = Field(json.loads(text))
-        if (version := document["version"].integer(1, 1 << 31)) != SIDECAR_VERSION:
+        if (version := document["version"].integer(1, 1 << 31)) > SIDECAR_VERSION:
             raise KmodelError(
-                f"{name} has format version {version}, and this kpuc reads version {SIDECAR_VERSION}",
+                f"{name} has format version {version}, and this kpuc reads up to {SIDECAR_VERSION}",
                 "Upgrade kpuc, or build the model again.",
             )
         return Sidecar(
@@ -145,6 +157,9 @@ def parse_sidecar(text: str | bytes, name: str = "the sidecar") -> Sidecar:
             firmware=document["firmware"].choice(tuple(FIRMWARES)),
             options=document["options"].scalars(),
             unprecedented=document["unprecedented"].texts(),
+            joined="joined" in document and document["joined"].flag(),
+            from_flash="from_flash" in document and document["from_flash"].flag(),
+            labels=document["labels"].texts() if "labels" in document else (),
         )
     except (ValueError, RecursionError) as error:
         raise KmodelError(f"{name} is damaged: {error}", SIDECAR_REMEDY) from None

@@ -18,6 +18,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
+      # The runner's own conda installs MicroPython.
       - run: .ci/run
 
   other:

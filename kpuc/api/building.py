@@ -9,7 +9,11 @@ from typing import Literal
 
 from kpuc.accuracy.measure import measure
 from kpuc.accuracy.results import LOW_SQNR_DB, Accuracy
+from kpuc.api.config import configurable
 from kpuc.api.graphs import Bindings, InputShapes, ModelSource, read_graph
+from kpuc.api.joined import runner_type
+from kpuc.api.labelling import ClassNames, read_labels
+from kpuc.api.locating import refuse_overwriting
 from kpuc.api.model import Model
 from kpuc.api.options import PathLike, Size, one_of, read_firmware, read_ram
 from kpuc.api.summary import BuildRecord
@@ -20,10 +24,10 @@ from kpuc.driver.compile import Build, compile_graph
 from kpuc.driver.options import BuildOptions
 from kpuc.driver.progress import Progress, ignore
 from kpuc.files import write_files
-from kpuc.runner import Runner
 from kpuc.toolchain.firmwares import Version
 from kpuc.toolchain.inputs import InputSpec, Resize
 from kpuc.toolchain.ir.graph import Graph
+from kpuc.toolchain.ir.layers import Input
 
 _VERSIONS: dict[str, Version | None] = {"auto": None, "v3": 3, "v4": 4}
 # More pictures than this improve nothing, and would fill the temporary folder.
@@ -31,6 +35,7 @@ _MOST_FILES = 2000
 _CHECKED_SAMPLES = 8
 
 
+@configurable
 def build(
     model: ModelSource,
     dataset: Source | None = None,
@@ -47,11 +52,14 @@ def build(
     bind: Bindings | None = None,
     firmware: str = "sdk",
     ram: Size | None = None,
+    from_flash: bool = False,
+    labels: ClassNames | None = None,
     conservative: bool = False,
+    config: PathLike | None = None,
     dump_ir: PathLike | None = None,
     progress: Progress | None = None,
 ) -> Model:
-    """Compiles an ONNX file, an onnx.ModelProto or DSL tensors. The keywords are `kpuc build`'s flags."""
+    """Compiles an ONNX or TFLite file, an onnx.ModelProto or DSL tensors. Keywords are the CLI's flags."""
     report = progress or ignore
     preprocessing, note = read_preprocessing(mean, std, bgr=bgr, resize=resize)
     profile = read_firmware(firmware)
@@ -62,6 +70,8 @@ def build(
         preprocessing=preprocessing,
         firmware=profile,
         ram_bytes=read_ram(ram, profile),
+        ram_is_stock=ram is None,
+        from_flash=from_flash,
         conservative=conservative,
     )
     warnings: list[str] = []
@@ -73,6 +83,8 @@ def build(
 
     report("Importing", 0, 1)
     graph = read_graph(model, input_shape, output, bind)
+    options = replace(options, labels=read_labels(labels, [x.shape for x in graph.outputs]))
+    sources = (model, config, dataset, labels, *(bind or {}).values())
     dumps: dict[Path, str] = {}
 
     def dump(name: str, result: Graph) -> None:
@@ -80,13 +92,13 @@ def build(
 
     loader = None if dataset is None else load_samples
     built = compile_graph(graph, options, loader, report, None if dump_ir is None else dump)
+    refuse_overwriting(dumps, sources)
     write_files(dumps)
     report("Measuring accuracy", 0, 1)
     accuracy = _calibration_accuracy(built, graph)
     warnings += [*built.warnings, *_accuracy_warnings(accuracy)]
-    if (mean is not None or std is not None) and all(
-        note.spec.layout == "plain" for note in built.sidecar.inputs
-    ):
+    stated = mean is not None or std is not None
+    if stated and all(note.spec.layout == "plain" for note in built.sidecar.inputs):
         warnings.append("--mean and --std apply to pictures and maps, and this model takes neither.")
     record = BuildRecord(
         calibration_samples=len(built.samples or ()),
@@ -95,7 +107,9 @@ def build(
         main_memory_bound_bytes=built.memory.main_bound_bytes,
         kpu_memory_bound_bytes=built.memory.kpu_bound_bytes,
         ram_bytes=options.ram_bytes,
-        preprocessing_note=note,
+        weight_bytes=built.weight_bytes,
+        sources=tuple(Path(each).absolute() for each in sources if isinstance(each, str | os.PathLike)),
+        preprocessing_notes=tuple(_note_for(x, note, stated=stated) for x in graph.inputs),
         warnings=tuple(dict.fromkeys(warnings)),
     )
     edits = {"cut": bool(output), "resized": bool(input_shape)}
@@ -104,12 +118,17 @@ def build(
     return Model(built.data, sidecar, name=f"{name}.kmodel", record=record)
 
 
+def _note_for(x: Input, note: str, *, stated: bool) -> str:
+    if stated or not (x.span or x.whole):
+        return note
+    return "as the model's own 8-bit input does" if x.span else "as the model takes whole numbers"
+
+
 def _calibration_accuracy(built: Build, graph: Graph) -> Accuracy | None:
     if built.samples is None:
         return None
-    return measure(
-        Runner(built.data, built.sidecar, threads=1), built.samples.spread(_CHECKED_SAMPLES), graph
-    )
+    runner = runner_type(built.sidecar)(built.data, built.sidecar, threads=1)
+    return measure(runner, built.samples.spread(_CHECKED_SAMPLES), graph)
 
 
 def _accuracy_warnings(accuracy: Accuracy | None) -> list[str]:

@@ -11,16 +11,20 @@ from io import StringIO
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from kpuc.api.locating import refuse_overwriting
+from kpuc.api.opening import open_kmodel
 from kpuc.api.options import PathLike, Size, read_firmware, read_ram
 from kpuc.driver.progress import Progress, ignore
 from kpuc.emitters.kmodel.file import read_kmodel
-from kpuc.emitters.sidecar import Sidecar, load_sidecar, sidecar_path
+from kpuc.emitters.sidecar import Sidecar, sidecar_path
 from kpuc.files import write_files
 from kpuc.reports.inspection import Inspection, inspect_kmodel
 from kpuc.reports.memory_map import MemoryMap
 from kpuc.reports.ports import Port
 from kpuc.toolchain.errors import KmodelError, OptionError
-from kpuc.toolchain.firmwares import SDK, Firmware, Version
+from kpuc.toolchain.firmwares import FIRMWARES, MAIXPY, SDK, Firmware, Version
+from kpuc.toolchain.streaming import require_streaming
+from kpuc.validation.firmwares import Use
 from kpuc.validation.structure import sidecar_problem
 from kpuc.validation.validate import validate_kmodel
 
@@ -58,11 +62,13 @@ class Model:
         *,
         name: str,
         record: BuildRecord | None = None,
+        was_reversed: bool = False,
     ) -> None:
         self.data = data
         self.name = name
         self._sidecar = sidecar
         self._record = record
+        self._use = Use(from_flash=was_reversed, reversed_words=was_reversed)
         self._runners: dict[tuple[BackendName, int | None, bool], Runner] = {}
 
     @property
@@ -76,6 +82,14 @@ class Model:
     @property
     def outputs(self) -> tuple[Port, ...]:
         return self._inspection.outputs
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self.sidecar.labels if self.sidecar else ()
+
+    @property
+    def from_flash(self) -> bool:
+        return self._use.from_flash or (self.sidecar is not None and self.sidecar.from_flash)
 
     @property
     def estimated_ms(self) -> float:
@@ -96,6 +110,7 @@ class Model:
         # A device such as /dev/null can have nothing beside it.
         if self.sidecar and (file.is_file() or not file.exists()):
             contents[sidecar_path(file)] = self.sidecar.to_json()
+        refuse_overwriting(contents, self._record.sources if self._record else ())
         write_files(contents)
         self.name = file.name
 
@@ -132,6 +147,7 @@ class Model:
         *,
         firmware: str | None = None,
         ram: Size | None = None,
+        from_flash: bool = False,
         against: ModelSource | None = None,
         dataset: Source | None = None,
         labels: Labels | None = None,
@@ -151,12 +167,16 @@ class Model:
         from kpuc.api.checking import Validation
 
         if min_sqnr is not None and against is None:
-            raise OptionError("--min-sqnr has nothing to compare with", "Add --against MODEL.onnx.")
+            raise OptionError("--min-sqnr has nothing to compare with", "Add --against with the float model.")
         if labels is not None and dataset is None:
             raise OptionError("--labels has no samples to label", "Add --dataset PATH.")
         profile = self._firmware(firmware)
+        if from_flash:
+            profile = profile if firmware or profile.streams_from_flash else MAIXPY
+            require_streaming(profile)
+        use = replace(self._use, from_flash=True) if from_flash else self._use
         result = validate_kmodel(
-            self.data, firmware=profile, sidecar=self._sidecar, ram_bytes=read_ram(ram, profile)
+            self.data, firmware=profile, sidecar=self._sidecar, ram_bytes=read_ram(ram, profile), use=use
         )
         unsound = any(problem.severity == "error" for problem in result.file_problems)
         if unsound or (against is None and dataset is None):
@@ -186,6 +206,7 @@ class Model:
                 firmware=self._firmware(firmware),
                 name=self.name,
                 ram_bytes=self._record.ram_bytes if self._record and not firmware else "default",
+                use=self._use,
             )
 
     @cached_property
@@ -198,11 +219,12 @@ class Model:
 
     def runner(self, backend: BackendName, threads: int | None, half: bool) -> Runner:
         """Prepared once, since decoding and preparing cost more than a run."""
-        from kpuc.runner import Runner
+        from kpuc.api.joined import runner_type
 
         key = backend, threads, half
         if key not in self._runners:
-            self._runners[key] = Runner(self.data, self.sidecar, backend=backend, threads=threads, half=half)
+            make = runner_type(self.sidecar)
+            self._runners[key] = make(self.data, self.sidecar, backend=backend, threads=threads, half=half)
         return self._runners[key]
 
     def summary(self) -> str:
@@ -213,7 +235,8 @@ class Model:
         return "".join(f"{line.rstrip()}\n" for line in text.getvalue().splitlines())
 
     def to_json(self) -> dict[str, Any]:
-        return self._inspection.summary_json() | (self._record.to_json() if self._record else {})
+        built = self._record.to_json(self._inspection) if self._record else {}
+        return self._inspection.summary_json() | built
 
     def __repr__(self) -> str:
         return f"<kpuc.Model {self.name!r}, {len(self.data):,} bytes>"
@@ -234,12 +257,14 @@ class Model:
         return self.inspect()
 
     def _firmware(self, name: str | None) -> Firmware:
-        built_for = self._sidecar.firmware if isinstance(self._sidecar, Sidecar) else SDK.name
-        return read_firmware(name or built_for)
+        built_for = FIRMWARES[self._sidecar.firmware] if isinstance(self._sidecar, Sidecar) else SDK
+        if self._use.reversed_words and not built_for.streams_from_flash:
+            built_for = MAIXPY
+        return read_firmware(name) if name else built_for
 
 
 def load(path: PathLike) -> Model:
-    """Anyone's kmodel of version 3 or 4, with the sidecar beside it if there is one."""
+    """Anyone's kmodel of version 3 or 4, alone or in a .kfpkg, with its sidecar if there is one."""
     model = read_unchecked(Path(path))
     with _naming(str(path)):
         read_kmodel(model.data)
@@ -248,16 +273,8 @@ def load(path: PathLike) -> Model:
 
 def read_unchecked(path: Path) -> Model:
     """Leaves the parsing to a caller that does it anyway, or to which a damaged file is a result."""
-    try:
-        if path.exists() and not path.is_file():
-            raise KmodelError(f"{path} is not a file", "Give the path of a .kmodel file.")
-        data = path.read_bytes()
-    except OSError as error:
-        raise KmodelError(f"cannot read {path}: {error.strerror}", "Check the path.") from None
-    try:
-        return Model(data, load_sidecar(path, data), name=path.name)
-    except KmodelError as error:
-        return Model(data, error, name=path.name)
+    stored = open_kmodel(path)
+    return Model(stored.data, stored.sidecar, name=stored.name, was_reversed=stored.was_reversed)
 
 
 @contextmanager

@@ -1,7 +1,8 @@
 """The few lines that tell a user what was built, and what the board must supply."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any
 
 from rich.console import Group, RenderableType
@@ -9,12 +10,15 @@ from rich.table import Table
 from rich.text import Text
 
 from kpuc.accuracy.results import Accuracy
+from kpuc.api.file_parts import file_parts
 from kpuc.emitters.sidecar import InputNote, Sidecar
 from kpuc.reports.inspection import Inspection
 from kpuc.reports.phrases import format_text
 from kpuc.reports.ports import Port, per_plane
 from kpuc.reports.terminal import render_time
-from kpuc.reports.text import Encodable, printable, shape_text, size_text
+from kpuc.reports.text import Encodable, ms_text, printable, shape_text, size_text
+from kpuc.toolchain.streaming import SPI_HZ
+from kpuc.validation.heap import Heap
 
 _MOST_REASONS = 3
 
@@ -29,16 +33,21 @@ class BuildRecord:
     main_memory_bound_bytes: int
     kpu_memory_bound_bytes: int
     ram_bytes: int | None
-    preprocessing_note: str
+    weight_bytes: int
+    sources: tuple[Path, ...]
+    """The files and folders that it read."""
+    preprocessing_notes: tuple[str, ...]
+    """For each input, what was assumed."""
     warnings: tuple[str, ...]
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self, inspection: Inspection) -> dict[str, Any]:
         return {
             "calibration_samples": self.calibration_samples,
             "calibration_generated": self.generated,
             "calibration_sqnr_db": self.accuracy.sqnr_db if self.accuracy else None,
             "main_memory_bound_bytes": self.main_memory_bound_bytes,
             "kpu_memory_bound_bytes": self.kpu_memory_bound_bytes,
+            "file_parts": asdict(file_parts(inspection, self.weight_bytes)),
             "warnings": list(self.warnings),
         }
 
@@ -58,15 +67,21 @@ def _rows(
     inspection: Inspection, sidecar: Sidecar | None, record: BuildRecord | None
 ) -> Iterator[tuple[str, str]]:
     yield "File", f"{inspection.name}, {inspection.file_bytes:,} bytes"
+    if record and (parts := file_parts(inspection, record.weight_bytes)).well_over_weights:
+        yield "", str(parts)
     yield "Format", format_text(inspection)
     yield "Memory", _memory_text(inspection)
+    if (verdict := inspection.validation.verdict) and verdict.heap.flash_buffers:
+        buffers = ("one buffer", "two buffers")[verdict.heap.flash_buffers - 1]
+        wait = f"an estimated {ms_text(1000 * inspection.estimate.flash_ms)} at {SPI_HZ // 10**6} MHz"
+        yield "From flash", f"every run reads the layers through {buffers}, which adds {wait}"
     yield "Layers", f"{inspection.kpu_layers} on the KPU, {inspection.cpu_layers} on the CPU"
     for index, port in enumerate(inspection.inputs):
         note = sidecar.inputs[index] if sidecar else None
         yield "Input", f"{port.name}: the board supplies {_bytes_text(port)}"
         if note and note.spec.layout != "plain" and (note.takes_pixels or not note.spec.coded):
-            remark = f" ({record.preprocessing_note})" if record and record.preprocessing_note else ""
-            yield "", _preprocessing_text(note) + remark
+            remark = record.preprocessing_notes[index] if record else ""
+            yield "", _preprocessing_text(note) + f" ({remark})" * bool(remark)
         if note and note.grid is not None:
             yield (
                 "",
@@ -74,6 +89,8 @@ def _rows(
             )
     for port in inspection.outputs:
         yield "Output", f"{port.name}: {shape_text(port.shape)} {port.dtype}"
+    if sidecar and sidecar.joined:
+        yield "", "The file joins these into one output, in this order. The packaged programs split it."
     if record and record.accuracy and record.accuracy.outputs:
         worst = " at the worst output" * (len(record.accuracy.outputs) > 1)
         kind = "generated" if record.generated else "calibration"
@@ -89,8 +106,19 @@ def _memory_text(inspection: Inspection) -> str:
     text = f"{size_text(inspection.main_memory.size_bytes)} working memory"
     if verdict := inspection.validation.verdict:
         budget = "" if verdict.budget_bytes is None else f" of {size_text(verdict.budget_bytes)}"
-        text += f"; heap with the file {size_text(verdict.heap_bytes)}{budget}"
+        held = "its buffers" if verdict.heap.flash_buffers else "the file"
+        text += f"; heap with {held} {size_text(verdict.heap_bytes)}{budget}{_camera_text(verdict.heap)}"
     return f"{text}; KPU RAM {size_text(inspection.kpu_memory.size_bytes)}"
+
+
+def _camera_text(heap: Heap) -> str:
+    if not (heap.takes_pictures and heap.firmware.camera_bytes and heap.budget_bytes):
+        return ""
+    if heap.fits_with_display:
+        return ", which leaves room for the camera and the LCD"
+    return ", which leaves " + (
+        "room for the camera, but not the LCD" if heap.fits_with_camera else "no room for the camera"
+    )
 
 
 def _bytes_text(port: Port) -> str:

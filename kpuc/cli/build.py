@@ -3,15 +3,16 @@
 from pathlib import Path
 from typing import Any
 
-from click import Choice, argument, command, option
+from click import Choice, argument, command, get_current_context, option
+from click.core import ParameterSource
 
 import kpuc
 from kpuc.cli import flags
-from kpuc.cli.terminal import reporting, require_another_file
+from kpuc.cli.terminal import reporting
 
 
 @command()
-@argument("model", metavar="MODEL.onnx", type=flags.PATH)
+@argument("model", metavar=flags.FLOAT_MODEL, type=flags.PATH)
 @option("-o", "--out", metavar="OUT.kmodel", type=flags.PATH, help="By default, beside the model.")
 @option("--weights-bits", type=Choice([8, 16]), default=8, help="16 doubles the size and forces v3.")
 @option("--float", is_flag=True, help="No quantization: every layer on the CPU.")
@@ -22,18 +23,33 @@ from kpuc.cli.terminal import reporting, require_another_file
     help="auto: v3, unless v4 is needed or faster.",
 )
 @flags.data_and_graph
+@flags.class_names
 @option("--firmware", type=flags.FIRMWARE, default="sdk", help="What runs on the board.")
 @flags.ram
+@flags.from_flash
 @option("--conservative", is_flag=True, help="Use only patterns that shipped vendor files use.")
+@option("--config", metavar="FILE.toml", type=flags.PATH, help="Any of these flags. The command line wins.")
 @option("--dump-ir", metavar="DIR", type=flags.PATH, help="Write the compiler's IR after each pass.")
 @flags.as_json
-def build(model: Path, out: Path | None, as_json: bool, **options: Any) -> None:
-    """Compile an ONNX model to a kmodel."""
+def build(model: Path, config: Path | None, as_json: bool, **options: Any) -> None:
+    """Compile an ONNX or TFLite model to a kmodel."""
+    from kpuc.api.config import read_config
+    from kpuc.api.locating import external_data_files, refuse_overwriting
+
+    with reporting(as_json=as_json):
+        stored = read_config(config) if config else {}
+    as_json = stored.pop("json", False) or as_json
+    source_of = get_current_context().get_parameter_source
+    options |= {key: value for key, value in stored.items() if source_of(key) == ParameterSource.DEFAULT}
     with reporting(as_json=as_json) as terminal:
+        out = options.pop("out")
         destination = out or model.parent
         if not out or out.is_dir():
             destination /= f"{model.stem}.kmodel"
-        require_another_file(destination, model)
+        sources = [model, config, options["dataset"], options["labels"], *options["bind"].values()]
+        if destination.exists() and destination.suffix != ".kmodel":
+            sources += external_data_files(model)
+        refuse_overwriting([destination, Path(f"{destination}.json")], sources)
         built = kpuc.build(model, progress=terminal.progress, **options)
         built.save(destination)
         if as_json:

@@ -11,6 +11,8 @@ from kpuc.toolchain.firmwares import FIRMWARES
 # Whether a file can be read is for its reader to say, with a remedy and exit status 1.
 PATH = types.Path(path_type=Path, readable=False)
 FIRMWARE = Choice(list(FIRMWARES))
+FLOAT_MODEL = "MODEL.onnx|MODEL.tflite"
+KMODEL = "MODEL.kmodel|PACKAGE.kfpkg[:NAME]"
 
 
 def _shapes(_context: Context, _flag: Parameter, texts: tuple[str, ...]) -> dict[str, str]:
@@ -64,7 +66,13 @@ def data_and_graph(command: Callable[..., Any]) -> Callable[..., Any]:
     return command
 
 
-kmodel = argument("model", metavar="MODEL.kmodel", type=PATH)
+kmodel = argument("model", metavar=KMODEL, type=PATH)
+class_names = option("--labels", metavar="FILE", type=PATH, help="The names of the classes.")
+from_flash = option(
+    "--from-flash",
+    is_flag=True,
+    help="For a model larger than the heap: MaixPy reads it from flash on every run.",
+)
 firmware = option("--firmware", type=FIRMWARE, help="What runs on the board.  [default: as built, or sdk]")
 ram = option("--ram", metavar="SIZE|unlimited", help="Free heap, such as 2.5M.  [default: the firmware's]")
 backend = option(

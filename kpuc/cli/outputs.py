@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from kpuc.data.pictures import PICTURE_SUFFIXES, encode_picture
+from kpuc.simulator.trace import Trace
+from kpuc.simulator.trace_folder import trace_files
 from kpuc.toolchain.errors import OptionError
 from kpuc.toolchain.ir.arrays import Array, Shape, shape_text
 
@@ -49,7 +51,7 @@ def check_destination(path: Path, shapes: Sequence[Shape]) -> None:
         raise OptionError(f"a .npy file holds one output, not {len(shapes)}", "Write an .npz file instead.")
 
 
-def output_files(path: Path, outputs: Sequence[Array]) -> dict[Path, bytes]:
+def output_files(path: Path, outputs: Sequence[Array]) -> dict[Path, bytes | str]:
     """By the suffix: the first picture-shaped output of each sample, the only output, or an .npz archive."""
     if path.suffix.lower() in PICTURE_SUFFIXES:
         return _picture_files(path, next(output for output in outputs if _picture_axes(output.shape[1:])))
@@ -62,13 +64,17 @@ def output_files(path: Path, outputs: Sequence[Array]) -> dict[Path, bytes]:
     return {path: stream.getvalue()}
 
 
+def trace_folder_files(folder: Path, recorded: Trace) -> dict[Path, bytes | str]:
+    return {folder / name: content for name, content in trace_files(recorded).items()}
+
+
 def _picture_axes(shape: Shape) -> Shape | None:
     """The shape without its axes of length 1, if that is H×W, 3×H×W or H×W×3."""
     axes = tuple(length for length in shape if length != 1)
     return axes if len(axes) == 2 or (len(axes) == 3 and 3 in (axes[0], axes[2])) else None
 
 
-def _picture_files(path: Path, output: Array) -> dict[Path, bytes]:
+def _picture_files(path: Path, output: Array) -> dict[Path, bytes | str]:
     axes = _picture_axes(output.shape[1:]) or ()
     values = np.nan_to_num(output.astype(np.float32))
     if len(axes) == 3 and axes[0] != 3:

@@ -1,6 +1,7 @@
 """`kpuc package`."""
 
 from pathlib import Path
+from typing import Any
 
 from click import BadParameter, argument, command, option
 
@@ -10,21 +11,21 @@ from kpuc.cli.terminal import reporting
 
 
 @command()
-@argument("models", metavar="MODEL.kmodel...", type=flags.PATH, nargs=-1, required=True)
+@argument("models", metavar=f"{flags.KMODEL}...", type=flags.PATH, nargs=-1, required=True)
 @option("--for", "firmware", type=flags.FIRMWARE, required=True, help="What runs on the board.")
 @option("-o", "--out", "folder", metavar="DIR", type=flags.PATH, required=True, help="The folder to write.")
 @option("--address", metavar="OFFSET", help="Where the first model goes in flash, such as 0x500000.")
 @flags.ram
-def package(
-    models: tuple[Path, ...], firmware: str, folder: Path, address: str | None, ram: str | None
-) -> None:
-    """Make a flash package, an example and a known-answer test."""
+@flags.class_names
+@flags.from_flash
+def package(models: tuple[Path, ...], folder: Path, address: str | None, **options: Any) -> None:
+    """Make a flash package, an example program and a known-answer test."""
     try:
         start = None if address is None else int(address, 0)
     except ValueError:
         raise BadParameter(f"{address!r} is not a number like 0x500000", param_hint="--address") from None
     with reporting() as terminal:
-        result = kpuc.package(models, folder, firmware=firmware, address=start, ram=ram)
+        result = kpuc.package(models, folder, address=start, **options)
         terminal.say(f"Wrote {folder}: {', '.join(result.files)}\n")
         for placement in result.placements:
             terminal.say(f"    {placement.address:#08x}  {placement.file_name}")

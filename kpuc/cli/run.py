@@ -8,7 +8,7 @@ from click import argument, command, option
 
 import kpuc
 from kpuc.cli import flags
-from kpuc.cli.terminal import FAILED, Terminal, reporting, require_another_file
+from kpuc.cli.terminal import FAILED, Terminal, reporting
 
 if TYPE_CHECKING:
     from kpuc.simulator.simulate import BackendName
@@ -21,7 +21,7 @@ _MOST_SAMPLES_IN_FULL = 3
 @flags.kmodel
 @argument("inputs", metavar="INPUT...", type=flags.PATH, nargs=-1, required=True)
 @option("-o", "--out", metavar="OUT.npz", type=flags.PATH, help="Save the outputs; or one as .npy or .png.")
-@option("--labels", metavar="FILE", type=flags.PATH, help="The names of the classes.")
+@flags.class_names
 @flags.backend
 @option("--half", is_flag=True, help="16-bit floats on the GPU.")
 @flags.threads
@@ -44,24 +44,31 @@ def run(
 
     Each INPUT is a picture, a folder, or a .npy, .npz or .bin file.
     """
+    from kpuc.api.labelling import read_labels
+    from kpuc.api.locating import kmodel_files, refuse_overwriting
     from kpuc.cli import outputs
-    from kpuc.data.class_names import read_class_names
     from kpuc.files import write_files
+    from kpuc.simulator.trace_folder import load_trace
 
     with reporting() as terminal:
         loaded = kpuc.load(model)
         runner = loaded.runner(backend, threads, half)
-        if labels and not runner.classes:
-            raise kpuc.OptionError("the first output is not one score for each class", "Leave out --labels.")
-        names = read_class_names(labels, runner.classes) if labels else []
+        names = read_labels(labels, [port.shape for port in runner.outputs]) or loaded.labels
+        sources = [*kmodel_files(model), *inputs, labels]
+        earlier = load_trace(compare) if compare else None
+        sources += compare.iterdir() if compare else ()
         if out:
-            require_another_file(out, model, *inputs)
+            refuse_overwriting([out], sources)
             outputs.check_destination(out, [port.shape for port in runner.outputs])
         if backend == "metal":
             terminal.tell(f"Backend: {runner.simulator.description}")
         results = runner.run(inputs, terminal.warn, partial(terminal.progress, "Running"))
-        if out:
-            write_files(outputs.output_files(out, results.outputs))
+        recorded = loaded.trace(inputs, backend=backend, half=half) if trace or compare else None
+        files = outputs.output_files(out, results.outputs) if out else {}
+        if recorded and trace:
+            files |= outputs.trace_folder_files(trace, recorded)
+        refuse_overwriting(files, sources)
+        write_files(files)
         for line in outputs.describe_outputs([port.name for port in runner.outputs], results.outputs):
             terminal.say(line)
         briefly = len(results.samples) > _MOST_SAMPLES_IN_FULL
@@ -70,18 +77,17 @@ def run(
                 terminal.say(outputs.top_classes(sample, scores, names, briefly=briefly))
         if out:
             terminal.tell(f"Wrote {out}")
-        if trace or compare:
-            _report_trace(loaded.trace(inputs, backend=backend, half=half), trace, compare, terminal)
+        if recorded:
+            _report_trace(recorded, trace, earlier, compare, terminal)
 
 
-def _report_trace(recorded: "Trace", folder: Path | None, other: Path | None, terminal: Terminal) -> None:
-    from kpuc.files import write_files
+def _report_trace(
+    recorded: "Trace", folder: Path | None, earlier: "Trace | None", other: Path | None, terminal: Terminal
+) -> None:
     from kpuc.simulator.trace import first_difference
-    from kpuc.simulator.trace_folder import TIMELINE_FILE, load_trace, trace_files
+    from kpuc.simulator.trace_folder import TIMELINE_FILE
 
-    earlier = load_trace(other) if other else None
     if folder:
-        write_files({folder / name: content for name, content in trace_files(recorded).items()})
         terminal.tell(f"Wrote {len(recorded.layers)} layers to {folder}; Perfetto opens its {TIMELINE_FILE}")
     if earlier and (difference := first_difference(earlier, recorded)):
         terminal.say(f"The first difference from {other} is in {difference}")

@@ -13,8 +13,12 @@ from kpuc.cli.terminal import FAILED, reporting
 @flags.kmodel
 @flags.firmware
 @flags.ram
+@flags.from_flash
 @option(
-    "--against", metavar="MODEL.onnx", type=flags.PATH, help="Compare with this model, by output and layer."
+    "--against",
+    metavar=flags.FLOAT_MODEL,
+    type=flags.PATH,
+    help="Compare with this model, by output and layer.",
 )
 @option("--labels", metavar="FILE", type=flags.PATH, help="Each sample's class. By default, its folder.")
 @option("--min-sqnr", metavar="DB", type=float, help="Fail if any output is below this.")

@@ -22,7 +22,8 @@ PATTERN_LAYOUT = {
     "patch_height": PATCH_HEIGHT,
     "patch_row_step": PATCH_ROW_STEP,
 }
-_MOST_SUMS = 512
+# Of one output, and of all together: a script keeps them in the Python heap.
+_MOST_SUMS, _MOST_SUMS_IN_ALL = 512, 1024
 _RGB565_LEVELS = (31, 63, 31)
 # Noise drives many a classifier to a plain 1 and 0s, which hide any fault. Fainter patterns are tried next.
 _PATTERN_RANGES = ((0, 256), (64, 192), (0, 96), (96, 160), (0, 40), (116, 140), (0, 16))
@@ -48,7 +49,8 @@ class KnownAnswer:
 
     @property
     def answers(self) -> tuple[Answer, ...]:
-        return tuple(map(_answer, self.outputs))
+        share = min(max(_MOST_SUMS_IN_ALL // len(self.outputs), 1), _MOST_SUMS)
+        return tuple(_answer(values, share) for values in self.outputs)
 
     @property
     def levels(self) -> int:
@@ -96,12 +98,14 @@ def _repeated(port: Port, pattern: Array) -> Array:
     return np.asarray(np.moveaxis(pattern[patches % PATTERN_LENGTH], -1, 0).reshape(port.shape))
 
 
-def _answer(values: Array) -> Answer:
-    stretch = ceil_div(len(values), _MOST_SUMS)
+def _answer(values: Array, most_sums: int) -> Answer:
+    stretch = ceil_div(len(values), most_sums)
     sums = np.add.reduceat(values.astype(np.float64), np.arange(0, len(values), stretch))
     if values.dtype == np.uint8:
         return Answer(stretch, sums, 0.5)
-    # The board's floats are not defined to the bit, and it sums in single precision. One 8-bit step
-    # is about 4e-3 of the peak, so it still shows.
+    # MicroPython sums one by one in single precision, which drifts over a long stretch.
+    rows = np.pad(values, (0, -len(values) % stretch)).reshape(-1, stretch)
+    drift = float(np.abs(np.cumsum(rows, axis=1, dtype=np.float32)[:, -1] - sums).max())
+    # The board's floats are not defined to the bit. One 8-bit step is about 4e-3 of the peak, so it shows.
     peak = max(float(np.abs(values).max()), 1e-30)
-    return Answer(stretch, sums, peak * (1e-4 + 2e-6 * stretch))
+    return Answer(stretch, sums, peak * (1e-4 + 2e-6 * stretch) + 2 * drift)

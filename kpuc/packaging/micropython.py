@@ -1,107 +1,106 @@
-"""The example script and the known-answer script for MaixPy and CanMV."""
+"""Puts a script for MaixPy or CanMV together: the parts that all have, around those of its own."""
+
+import re
+from collections.abc import Sequence
 
 from kpuc.packaging.flashed import FlashedModel
-from kpuc.packaging.known_answer import PATTERN_LAYOUT
-from kpuc.packaging.source_text import fill, number_lines
-from kpuc.reports.ports import Port
+from kpuc.packaging.source_text import fill
+from kpuc.toolchain.chip import ceil_div
 from kpuc.toolchain.firmwares import Firmware
+from kpuc.toolchain.streaming import BATCH_BYTES, SPI_HZ
 from kpuc.validation.firmwares import declared_shape
+from kpuc.validation.heap import python_heap_command
+from kpuc.validation.script_memory import BYTE_IMAGE_WIDTH
 
-_CAMERA_WIDTH, _CAMERA_HEIGHT = 320, 240
-
-
-def scripts(model: FlashedModel, firmware: Firmware, kfpkg: str) -> dict[str, str]:
-    return {
-        f"run_{model.name}.py": _example(model, firmware, kfpkg),
-        f"test_{model.name}.py": _known_answer_test(model, firmware, kfpkg),
-    }
+_MODULES = ("gc", "image", "lcd", "sensor", "struct", "time")
+_STRING = re.compile(r'"(?:[^"\\\n]|\\.)*"')
 
 
-def _example(model: FlashedModel, firmware: Firmware, kfpkg: str) -> str:
-    port = model.input
-    modules = ["sensor"] if port.is_picture else []
-    head = _head(model, firmware, kfpkg, f"Runs {model.placement.file_name}.", modules)
-    if port.is_picture:
-        return head + fill("report.py") + _camera_loop(port)
-    main = fill(
-        "data.py",
-        input_elements=port.elements,
-        input_dtype=port.dtype,
-        input_bytes=port.size_bytes,
-        coding=f"    # {port.meaning}\n" if port.meaning else "",
-    )
-    return head + fill("report.py") + main
+def part(template: str, **values: object) -> str:
+    return fill(f"python/{template}.py", **values)
 
 
-def _camera_loop(port: Port) -> str:
-    channels, height, width = port.shape[-3:]
-    window = _window(width, height)
-    steps = [f"picture = picture.resize({width}, {height})"] if window != (width, height) else []
-    if steps or channels == 1:
-        steps.append("picture.pix_to_ai()")
-    whole_frame = window == (_CAMERA_WIDTH, _CAMERA_HEIGHT)
-    return fill(
-        "camera.py",
-        pixel_format="GRAYSCALE" if channels == 1 else "RGB565",
-        windowing="" if whole_frame else f"    sensor.set_windowing({window})\n",
-        preparation="".join(f"            {step}\n" for step in steps),
-    )
-
-
-def _window(width: int, height: int) -> tuple[int, int]:
-    """The middle of the camera's frame, in the model's proportions. The camera needs multiples of 8."""
-    zoom = min(_CAMERA_WIDTH / width, _CAMERA_HEIGHT / height)
-    if 1 <= zoom < 1.25 and width % 8 == 0:
-        # Nearly the whole view, with no resizing to lose time and bits on.
-        return width, height
-    return max(8, round(width * zoom) // 8 * 8), max(8, round(height * zoom) // 8 * 8)
-
-
-def _known_answer_test(model: FlashedModel, firmware: Firmware, kfpkg: str) -> str:
-    port = model.input
-    purpose = f"Checks that the chip gives the simulator's results for {model.placement.file_name}."
-    head = _head(model, firmware, kfpkg, purpose, ["image" if port.is_picture else "struct"])
-    if port.is_picture:
-        maker = fill(
-            "known_picture.py",
-            in_frame_buffer=port.shape[-1] * port.shape[-2] <= _CAMERA_WIDTH * _CAMERA_HEIGHT,
-            **PATTERN_LAYOUT,
-        )
-    else:
-        maker = fill(
-            "known_data.py",
-            type_code="B" if port.dtype == "uint8" else "f",
-            input_bytes=port.size_bytes,
-            **PATTERN_LAYOUT,
-        )
-    answers = (
-        f"    ({answer.stretch}, {answer.tolerance:.3g}, (\n{number_lines(answer.sums, indent=8)}\n    )),"
-        for answer in (model.test.answers[index] for index in model.readable)
-    )
-    pattern = number_lines(model.test.pattern.ravel())
-    return head + maker + fill("known_answer.py", pattern=pattern, answers="\n".join(answers))
-
-
-def _head(model: FlashedModel, firmware: Firmware, kfpkg: str, purpose: str, modules: list[str]) -> str:
-    if firmware.api == "canmv":
-        runtime, imports = fill("canmv.py"), [*(f"import {name}" for name in modules), "from maix import KPU"]
-    else:
-        declares = firmware.needs_output_shapes and model.version == 4
-        declared = tuple(declared_shape(port.size_bytes) for port in model.outputs) if declares else ()
-        runtime = fill("maixpy.py", declared=declared, readable=model.readable)
-        imports = [*(f"import {name}" for name in sorted({*modules, "struct"})), "import KPU as kpu"]
+def script(
+    model: FlashedModel, kfpkg: str, purpose: str, parts: Sequence[str], python_heap_bytes: int | None
+) -> str:
+    """The parts define `main`, and may use `Model` and the constants. Imports follow from what they use."""
+    firmware = model.heap.firmware
+    body = "".join([_model_class(model, firmware), *parts, _start(firmware, python_heap_bytes)])
     outputs = (model.outputs[index] for index in model.readable)
-    constants = fill(
-        "constants.py",
+    constants = part(
+        "constants",
         purpose=purpose,
         firmware=firmware.title,
         kfpkg=kfpkg,
-        imports="\n".join(imports),
+        imports="\n".join(_imports(body, firmware)),
         address=f"{model.placement.address:#x}",
         file_bytes=len(model.placement.data),
         input_name=ascii(model.input.name),
         input_shape=model.input.shape,
         input_dtype=model.input.dtype,
+        input_bytes=model.input.size_bytes,
         outputs="\n".join(f"    ({port.name!a}, {port.shape}, {port.elements})," for port in outputs),
     )
-    return constants + runtime
+    return constants + body
+
+
+def picture_maker(model: FlashedModel, *, borrowing: bool) -> str:
+    """Defines `new_picture`."""
+    channels, height, width = model.input.shape[-3:]
+    to_grey = ".to_grayscale()" * (channels == 1)
+    return part("borrowed_picture" if borrowing else "picture", width=width, height=height, to_grey=to_grey)
+
+
+def bytes_feeder(model: FlashedModel) -> str:
+    """Defines `as_input`."""
+    if model.heap.firmware.api == "maixpy":
+        return part("maixpy_bytes")
+    return part(
+        "canmv_bytes", width=BYTE_IMAGE_WIDTH, height=ceil_div(model.input.size_bytes, BYTE_IMAGE_WIDTH)
+    )
+
+
+def display_release(model: FlashedModel) -> str:
+    """A line of `main`, where the model needs the buffer that the firmware's welcome screen has taken."""
+    return "    lcd.deinit()  # The model needs its buffer's memory.\n" * (not model.heap.fits_with_display)
+
+
+def _model_class(model: FlashedModel, firmware: Firmware) -> str:
+    if firmware.api == "canmv":
+        runtime = part("canmv", outputs="split(values)" if model.is_joined else "[values]")
+        return runtime + part("split", release="    values.clear()\n") * model.is_joined
+    declares = firmware.needs_output_shapes and model.version == 4
+    outputs = f"[kpu.get_output(self.task, index) for index in {model.readable}]"
+    runtime = part(
+        "maixpy",
+        declared=tuple(map(declared_shape, model.file_output_bytes)) if declares else (),
+        loading="\n".join(f"        {line}" for line in _maixpy_loading(model.heap.flash_buffers)),
+        outputs="split(kpu.get_output(self.task, 0))" if model.is_joined else outputs,
+    )
+    return runtime + part("split", release="") * model.is_joined
+
+
+def _maixpy_loading(buffers: int) -> list[str]:
+    if not buffers:
+        return ["self.task = kpu.load(FLASH_ADDRESS)"]
+    dual, batch = (1, f"{BATCH_BYTES:#x}") if buffers == 2 else (0, "0")
+    return [
+        "# Every run reads the layers from flash. Then: a second buffer or not, its batch, the SPI clock.",
+        f"self.task = kpu.load_flash(FLASH_ADDRESS, {dual}, {batch}, {SPI_HZ})",
+    ]
+
+
+def _start(firmware: Firmware, python_heap_bytes: int | None) -> str:
+    if python_heap_bytes is None:
+        return part("start")
+    command = python_heap_command(firmware, python_heap_bytes)
+    return part("start_if_room", size=python_heap_bytes, command=command)
+
+
+def _imports(body: str, firmware: Firmware) -> list[str]:
+    used = set(re.findall(r"\b(\w+)[.(]\w*", _STRING.sub("", body)))
+    lines = [f"import {name}" for name in _MODULES if name in used]
+    lines += ["from ubinascii import unhexlify"] * ("unhexlify" in used)
+    if firmware.api == "canmv":
+        return [*lines, "from maix import KPU" + ", utils" * ("utils" in used)]
+    return [*lines, *["from Maix import utils"] * ("utils" in used), "import KPU as kpu"]

@@ -1,7 +1,7 @@
 """Turns validated kmodels into the files of a package. It writes none of them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kpuc.emitters.flash import (
     FILE_SYSTEM_START,
@@ -9,18 +9,24 @@ from kpuc.emitters.flash import (
     MODELS_START,
     Placement,
     place_in_flash,
-    write_kfpkg,
+    reversed_words,
 )
+from kpuc.emitters.kfpkg import write_kfpkg
+from kpuc.emitters.kmodel.regions import output_regions
 from kpuc.emitters.sidecar import Sidecar
-from kpuc.packaging import micropython, sdk
+from kpuc.packaging import sdk
 from kpuc.packaging.flashed import FlashedModel
 from kpuc.packaging.known_answer import find_known_answer
+from kpuc.packaging.python_check import known_answer_script
+from kpuc.packaging.python_example import example_script
 from kpuc.packaging.source_text import fill, identifiers
 from kpuc.reports.inspection import Inspection, inspect_kmodel
 from kpuc.reports.text import printable
 from kpuc.simulator.simulate import Simulator
 from kpuc.toolchain.errors import KmodelError, OptionError
-from kpuc.toolchain.firmwares import Firmware
+from kpuc.toolchain.firmwares import FIRMWARES, Firmware
+from kpuc.toolchain.ir.arrays import Array
+from kpuc.validation.firmwares import Use, Verdict
 from kpuc.validation.validate import Budget
 
 
@@ -30,6 +36,10 @@ class Model:
     """Such as its file's. The package uses a plain form of it."""
     data: bytes
     sidecar: Sidecar | None = None
+    labels: tuple[str, ...] = ()
+    """In place of the sidecar's."""
+    from_flash: bool = False
+    """Whatever the sidecar says, on a firmware that can."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,22 +67,29 @@ def package_models(
         raise OptionError("there is no model to package", "Give one or more kmodel files.")
     names = identifiers([model.name for model in models])
     inspections = [_validated(model, firmware, ram_bytes) for model in models]
+    streamed = [_verdict(each).heap.flash_buffers > 0 for each in inspections]
     placements = place_in_flash(
-        {f"{name}.kmodel": model.data for name, model in zip(names, models, strict=True)},
+        dict(map(_flash_image, names, models, streamed)),
         start=address,
         stop=FILE_SYSTEM_START if firmware.has_file_system else FLASH_BYTES,
     )
     kfpkg = f"{names[0] if len(names) == 1 else 'models'}.kfpkg"
-    files = {kfpkg: write_kfpkg(placements)} | {each.file_name: each.data for each in placements}
+    sidecars = {
+        placement.file_name: _packed_sidecar(model.sidecar, model.labels, firmware, from_flash)
+        for placement, model, from_flash in zip(placements, models, streamed, strict=True)
+        if model.sidecar
+    }
+    files = {kfpkg: write_kfpkg(placements, sidecars)}
+    files |= {f"{name}.kmodel": model.data for name, model in zip(names, models, strict=True)}
     flashed, warnings = [], []
-    for name, inspection, placement in zip(names, inspections, placements, strict=True):
-        warnings += [f"{placement.file_name}: {warning}" for warning in inspection.warnings]
-        model = _flashed(name, inspection, placement)
+    for name, given, inspection, placement in zip(names, models, inspections, placements, strict=True):
+        warnings += [f"{name}.kmodel: {warning}" for warning in inspection.warnings]
+        model = _flashed(name, given, inspection, placement)
         if isinstance(model, str):
-            warnings.append(f"{placement.file_name} gets no example and no known-answer test: {model}.")
+            warnings.append(f"{name}.kmodel gets no example and no known-answer test: {model}.")
             continue
         if not model.test.levels and sum(port.elements for port in model.outputs) > 1:
-            warnings.append(f"{placement.file_name} saturates on the test input, so a PASS says little.")
+            warnings.append(f"{name}.kmodel saturates on the test input, so a PASS says little.")
         flashed.append(model)
         files[f"{name}_test_input.bin"] = model.test.input.tobytes()
         files |= {f"{name}_test_output_{n}.bin": out.tobytes() for n, out in enumerate(model.test.outputs)}
@@ -89,7 +106,10 @@ def _flash_command(kfpkg: str) -> str:
 def _validated(model: Model, firmware: Firmware, ram_bytes: Budget) -> Inspection:
     name = printable(model.name)
     try:
-        inspection = inspect_kmodel(model.data, sidecar=model.sidecar, firmware=firmware, ram_bytes=ram_bytes)
+        use = Use(from_flash=model.from_flash, labels=model.labels)
+        inspection = inspect_kmodel(
+            model.data, sidecar=model.sidecar, firmware=firmware, ram_bytes=ram_bytes, use=use
+        )
     except KmodelError as error:
         raise KmodelError(f"{name}: {error.cause}", error.remedy) from None
     if errors := inspection.validation.errors:
@@ -97,18 +117,43 @@ def _validated(model: Model, firmware: Firmware, ram_bytes: Budget) -> Inspectio
     return inspection
 
 
-def _flashed(name: str, inspection: Inspection, placement: Placement) -> FlashedModel | str:
+def _verdict(inspection: Inspection) -> Verdict:
+    """Of a file that has passed."""
+    assert inspection.validation.verdict is not None
+    return inspection.validation.verdict
+
+
+def _flash_image(name: str, model: Model, streamed: bool) -> tuple[str, bytes]:
+    # No plain name has a hyphen.
+    return (
+        (f"{name}-reversed.kmodel", reversed_words(model.data))
+        if streamed
+        else (f"{name}.kmodel", model.data)
+    )
+
+
+def _packed_sidecar(sidecar: Sidecar, labels: tuple[str, ...], firmware: Firmware, from_flash: bool) -> str:
+    """It describes the model as the package flashes it."""
+    name = firmware.name if firmware.name in FIRMWARES else sidecar.firmware
+    return replace(sidecar, firmware=name, from_flash=from_flash, labels=labels or sidecar.labels).to_json()
+
+
+def _flashed(name: str, model: Model, inspection: Inspection, placement: Placement) -> FlashedModel | str:
     """Or why no program can be written for it."""
-    verdict = inspection.validation.verdict
-    assert verdict is not None
+    verdict, outputs = _verdict(inspection), inspection.outputs
     if len(inspection.inputs) != 1:
         return f"it has {len(inspection.inputs)} inputs, and the firmware feeds one"
     if not verdict.readable_outputs:
         return f"{inspection.firmware.title} can read none of its outputs"
-    if not all(port.elements for port in (*inspection.inputs, *inspection.outputs)):
+    if not all(port.elements for port in (*inspection.inputs, *outputs)):
         return "one of its tensors is empty"
-    simulator, port = Simulator(placement.data), inspection.inputs[0]
-    test = find_known_answer(port, lambda values: simulator.run([values.reshape(1, *port.region.shape)]))
+    simulator, port = Simulator(model.data), inspection.inputs[0]
+
+    def simulate(values: Array) -> list[Array]:
+        results = simulator.run([values.reshape(1, *port.region.shape)])
+        return [results[out.index].ravel()[out.offset : out.offset + out.elements] for out in outputs]
+
+    test = find_known_answer(port, simulate)
     if test is None:
         return "it gives NaN or infinity for every test input"
     return FlashedModel(
@@ -117,14 +162,17 @@ def _flashed(name: str, inspection: Inspection, placement: Placement) -> Flashed
         version=inspection.model.version,
         working_bytes=inspection.main_memory.size_bytes,
         input=port,
-        outputs=inspection.outputs,
+        outputs=outputs,
+        file_output_bytes=tuple(region.size_bytes for region in output_regions(inspection.model)),
+        labels=model.labels or (model.sidecar.labels if model.sidecar else ()),
         test=test,
-        readable=verdict.readable_outputs,
+        readable=tuple(n for n, out in enumerate(outputs) if out.index in verdict.readable_outputs),
+        heap=verdict.heap,
     )
 
 
 def _crowding(inspections: Sequence[Inspection]) -> list[str]:
-    verdicts = [verdict for each in inspections if (verdict := each.validation.verdict)]
+    verdicts = list(map(_verdict, inspections))
     needed, budget = sum(verdict.heap_bytes for verdict in verdicts), verdicts[0].budget_bytes
     if budget is None or needed <= budget:
         return []
@@ -134,9 +182,11 @@ def _crowding(inspections: Sequence[Inspection]) -> list[str]:
 def _sources(models: Sequence[FlashedModel], firmware: Firmware, kfpkg: str) -> dict[str, str]:
     if firmware.api == "c":
         return sdk.sources(models, kfpkg) if models else {}
-    return {
-        name: text for model in models for name, text in micropython.scripts(model, firmware, kfpkg).items()
-    }
+    scripts = {}
+    for model in models:
+        scripts[f"run_{model.name}.py"] = example_script(model, kfpkg)
+        scripts[f"test_{model.name}.py"] = known_answer_script(model, kfpkg)
+    return scripts
 
 
 def _readme(placements: Sequence[Placement], firmware: Firmware, kfpkg: str) -> str:

@@ -1,33 +1,36 @@
-"""The C headers and the example for the standalone SDK. The example is also the known-answer test."""
+"""For the standalone SDK: each model's constants, and the known-answer test."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from kpuc.packaging.c_example import example_sources
 from kpuc.packaging.flashed import FlashedModel
 from kpuc.packaging.known_answer import PATTERN_LAYOUT
-from kpuc.packaging.source_text import c_string, fill, number_lines
+from kpuc.packaging.source_text import C_TYPES, c_string, fill, number_lines
 from kpuc.reports.ports import Port
-
-_C_TYPES = {"uint8": "uint8_t", "float32": "float"}
 
 
 def sources(models: Sequence[FlashedModel], kfpkg: str) -> dict[str, str]:
     headers = {f"{model.name}_kmodel.h": _header(model) for model in models}
     answers = fill(
-        "known_answers.h",
+        "c/known_answers.h",
         includes="\n".join(f'#include "{name}"' for name in headers),
         tables="\n".join(map(_tables, models)),
         models="\n".join(map(_row, models)),
         **PATTERN_LAYOUT,
     )
-    return {**headers, "known_answers.h": answers, "main.c": fill("main.c", kfpkg=kfpkg)}
+    test = {"known_answers.h": answers, "main.c": fill("c/main.c", kfpkg=kfpkg)}
+    examples = {name: text for model in models for name, text in example_sources(model, kfpkg).items()}
+    return {**headers, "kmodel_runner.h": fill("c/kmodel_runner.h"), **test, **examples}
 
 
 def _header(model: FlashedModel) -> str:
     prefix = model.name.upper()
-    ports = [_defines(f"{prefix}_INPUT", model.input)]
-    ports += [_defines(f"{prefix}_OUTPUT_{index}", port) for index, port in enumerate(model.outputs)]
+    ports = [_defines(f"{prefix}_INPUT", model.input, _grid_values(model))]
+    for number, port in enumerate(model.outputs):
+        place = {"INDEX": port.index, "START_BYTE": port.offset * port.region.dtype.itemsize}
+        ports.append(_defines(f"{prefix}_OUTPUT_{number}", port, place))
     return fill(
-        "model.h",
+        "c/model.h",
         prefix=prefix,
         file_name=model.placement.file_name,
         address=f"{model.placement.address:#x}",
@@ -38,13 +41,24 @@ def _header(model: FlashedModel) -> str:
     )
 
 
-def _defines(prefix: str, port: Port) -> str:
+def _grid_values(model: FlashedModel) -> dict[str, object]:
+    """As lists, with one entry for all channels or one for each. A single entry is also a plain number."""
+    values: dict[str, object] = {}
+    for key, numbers in zip(("SCALE", "ZERO"), model.input_grid, strict=True):
+        literals = [f"{number:#.9g}f" for number in numbers]
+        values |= {key: f"({literals[0]})"} if len(literals) == 1 else {}
+        values |= {f"{key}S": "{" + ", ".join(literals) + "}"} if literals else {}
+    return values
+
+
+def _defines(prefix: str, port: Port, more: Mapping[str, object]) -> str:
     values: dict[str, object] = {
         "NAME": c_string(port.name),
-        "TYPE": _C_TYPES[port.dtype],
+        "TYPE": C_TYPES[port.dtype],
         "SHAPE": "{" + ", ".join(map(str, port.shape or (1,))) + "}",
         "COUNT": port.elements,
         "BYTES": port.size_bytes,
+        **more,
     }
     if port.is_picture:
         values |= dict(zip(("CHANNELS", "HEIGHT", "WIDTH"), port.shape[-3:], strict=True))
@@ -54,14 +68,14 @@ def _defines(prefix: str, port: Port) -> str:
 
 def _tables(model: FlashedModel) -> str:
     pattern = number_lines(model.test.pattern.ravel())
-    lines = [f"static const {_C_TYPES[model.input.dtype]} {model.name}_pattern[] = {{\n{pattern}\n}};"]
+    lines = [f"static const {C_TYPES[model.input.dtype]} {model.name}_pattern[] = {{\n{pattern}\n}};"]
     rows = []
     for index, (port, answer) in enumerate(zip(model.outputs, model.test.answers, strict=True)):
         sums, output = f"{model.name}_sums{index}", f"{model.name.upper()}_OUTPUT_{index}"
         lines.append(f"static const double {sums}[] = {{\n{number_lines(answer.sums)}\n}};")
         rows.append(
-            f"    {{{output}_NAME, {output}_COUNT, {int(port.dtype == 'float32')}, "
-            f"{answer.stretch}, {answer.tolerance:.3g}, {sums}}},"
+            f"    {{{output}_NAME, {output}_INDEX, {output}_START_BYTE, {output}_COUNT,\n"
+            f"     {int(port.dtype == 'float32')}, {answer.stretch}, {answer.tolerance:.3g}, {sums}}},"
         )
     return "\n".join([*lines, f"static const answer_t {model.name}_answers[] = {{", *rows, "};", ""])
 

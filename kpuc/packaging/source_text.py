@@ -6,11 +6,12 @@ from collections.abc import Iterable, Sequence
 from importlib import resources
 from string import Template
 
+C_TYPES = {"uint8": "uint8_t", "float32": "float"}
 _MOST_LETTERS = 40
 
 
 def fill(template: str, **values: object) -> str:
-    path = resources.files("kpuc.packaging") / "templates" / f"{template}.template"
+    path = resources.files("kpuc.packaging").joinpath("templates", *f"{template}.template".split("/"))
     return Template(path.read_text(encoding="utf-8")).substitute(values)
 
 
@@ -24,6 +25,15 @@ def identifiers(names: Sequence[str]) -> list[str]:
         candidates = (stem, *(f"{stem}_{n}" for n in range(2, len(names) + 1)))
         words.append(next(word for word in candidates if word not in words))
     return words
+
+
+def one_line(label: str) -> str:
+    return " ".join(label.replace("\0", " ").split())
+
+
+def python_bytes(text: str) -> str:
+    """Of its UTF-8."""
+    return "b" + c_string(text).replace("\\012", "\\n")
 
 
 def c_string(text: str) -> str:

@@ -19,6 +19,7 @@ from kpuc.toolchain.pricing.charges import (
     kpu_charges,
     uploads_by_byte,
 )
+from kpuc.toolchain.streaming import FLASH_READ, waits_us
 from kpuc.toolchain.target import Target
 
 Unit = Literal["kpu", "transfer", "cpu"]
@@ -83,17 +84,30 @@ class Estimate:
         return self.total.us_of("cpu") / 1000
 
     @property
+    def flash_ms(self) -> float:
+        """The part of the transfers that is spent waiting for layers to come from flash."""
+        return sum(cost.us for cost in self.total.costs if cost.rate is FLASH_READ) / 1000
+
+    @property
     def guessed_rates(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(c.rate.work for c in self.total.costs if c.guessed))
 
 
-def estimate(model: Kmodel, firmware: Firmware = SDK, rates: Rates = PUBLISHED_RATES) -> Estimate:
+def estimate(
+    model: Kmodel, firmware: Firmware = SDK, rates: Rates = PUBLISHED_RATES, *, flash_buffers: int = 0
+) -> Estimate:
+    """With `flash_buffers`, the layers are streamed."""
     target = Target(version=model.version, firmware=firmware, rates=rates)
+    layers = [Time(tuple(_layer_costs(layer, target))) for layer in model.layers]
+    if flash_buffers:
+        sizes, kpu_us = [len(body) for body in model.bodies], [time.us_of("kpu") for time in layers]
+        waits = zip(layers, waits_us(sizes, kpu_us, flash_buffers), strict=True)
+        layers = [Time((*time.costs, Cost("transfer", us, FLASH_READ))) for time, us in waits]
     return Estimate(
         input=Time(
             tuple(_cost("transfer", _input_charge(region, target)) for region in input_regions(model))
         ),
-        layers=tuple(Time(tuple(_layer_costs(layer, target))) for layer in model.layers),
+        layers=tuple(layers),
     )
 
 

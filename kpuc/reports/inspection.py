@@ -15,9 +15,10 @@ from kpuc.reports.text import printable, sentence
 from kpuc.reports.wording import layer_kind, usual_reason
 from kpuc.toolchain.errors import UserError
 from kpuc.toolchain.firmwares import SDK, Firmware
+from kpuc.validation.firmwares import Use
 from kpuc.validation.problems import abridged
 from kpuc.validation.steps import Step, steps_of
-from kpuc.validation.validate import Budget, Validation, validate_model
+from kpuc.validation.validate import AS_BUILT, Budget, Validation, validate_model
 
 REPORT_VERSION = 1
 
@@ -106,6 +107,7 @@ class Inspection:
             "cpu_layers": self.cpu_layers,
             **_time_json(self.estimate.total),
             "input_ms": _ms(self.estimate.input.us),
+            "flash_ms": _ms(1000 * self.estimate.flash_ms),
             "guessed_rates": list(self.estimate.guessed_rates),
             "warnings": self.warnings,
             "unprecedented": list(self.unprecedented),
@@ -129,14 +131,16 @@ def inspect_kmodel(
     firmware: Firmware = SDK,
     name: str = "model.kmodel",
     ram_bytes: Budget = "default",
+    use: Use = AS_BUILT,
 ) -> Inspection:
     """A sidecar that is stale, or is the error from loading one, is reported and left aside."""
     model = read_kmodel(data)
-    validation = validate_model(model, data, firmware=firmware, sidecar=sidecar, ram_bytes=ram_bytes)
+    validation = validate_model(model, data, firmware=firmware, sidecar=sidecar, ram_bytes=ram_bytes, use=use)
     trusted = all(problem.check != "sidecar" for problem in validation.problems)
     known = sidecar if trusted and isinstance(sidecar, Sidecar) else None
     inputs, outputs = input_ports(model, known), output_ports(model, known)
-    steps, times = steps_of(model), estimate(model, firmware)
+    buffers = validation.verdict.heap.flash_buffers if validation.verdict else 0
+    steps, times = steps_of(model), estimate(model, firmware, flash_buffers=buffers)
     notes = known.layers if known else (None,) * len(steps)
     ends = [port.region for port in inputs], [port.region for port in outputs]
     in_kpu = [

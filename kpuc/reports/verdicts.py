@@ -14,6 +14,13 @@ _REMARKS = {
     "format": "cannot load this format",
     "heap": "too little memory",
     "outputs": "cannot read every output",
+    "output-size": "no script can read its output",
+    "output-count": "too many outputs",
+    "camera": "only without the camera",
+    "python-heap": "needs a larger Python heap",
+    "byte-order": "cannot read reversed words",
+    "streaming": "its tables are too large to stream",
+    "unaligned": "streams its tables unaligned",
     "dma": "a DMA download may hang",
     "short-download": "loses a download's last byte",
     "ignored": "ignores a dense layer's activation",
@@ -60,4 +67,5 @@ def verdict_words(validation: Validation, verdict: Verdict) -> tuple[str, str]:
     remarks = "; ".join(dict.fromkeys(_REMARKS[problem.check] for problem in counted))
     if not validation.runs_on(verdict):
         return "error", f"no: {'the file has errors' if verdict.ok else remarks}"
-    return ("warning", f"runs, but {remarks}") if remarks else ("good", "runs")
+    runs = "runs from flash" if verdict.heap.flash_buffers else "runs"
+    return ("warning", f"{runs}, but {remarks}") if remarks else ("good", runs)

@@ -32,6 +32,7 @@ def sidecar_problem(model: Kmodel, data: bytes, sidecar: Sidecar) -> Problem | N
     if not sidecar.describes(data):
         message = "The sidecar is stale: it was written for another kmodel."
         return Problem("error", "sidecar", message, SIDECAR_REMEDY)
+    counts = [math.prod(note.shape) for note in sidecar.outputs]
     for what, noted, found in (
         ("layers", len(sidecar.layers), len(model.layers)),
         (
@@ -41,12 +42,15 @@ def sidecar_problem(model: Kmodel, data: bytes, sidecar: Sidecar) -> Problem | N
         ),
         (
             "outputs",
-            [math.prod(note.shape) for note in sidecar.outputs],
+            [sum(counts)] if sidecar.joined else counts,
             [region.count for region in output_regions(model)],
         ),
     ):
         if noted != found:
             return Problem("error", "sidecar", f"The sidecar's {what} are not the kmodel's.", SIDECAR_REMEDY)
+    if sidecar.labels and [len(sidecar.labels)] != counts[:1]:
+        message = "The sidecar's labels are not one for each value of the first output."
+        return Problem("error", "sidecar", message, SIDECAR_REMEDY)
     return None
 
 

@@ -1,17 +1,21 @@
 """Runs every check on a kmodel's bytes. A bad file is a result here, never an exception."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
 from kpuc.emitters.kmodel.file import read_kmodel
 from kpuc.emitters.kmodel.model import Kmodel
+from kpuc.emitters.kmodel.regions import output_regions
 from kpuc.emitters.sidecar import Sidecar
+from kpuc.reports.ports import input_ports
 from kpuc.toolchain.errors import KmodelError, UserError
 from kpuc.toolchain.firmwares import FIRMWARES, SDK, Firmware
 from kpuc.validation.addresses import address_problems, port_problems
 from kpuc.validation.descriptors import descriptor_problems
-from kpuc.validation.firmwares import Verdict, verdict
+from kpuc.validation.firmwares import Subject, Use, Verdict, verdict
 from kpuc.validation.problems import Problem
+from kpuc.validation.remedies import with_alternatives
+from kpuc.validation.script_memory import Exchange
 from kpuc.validation.steps import Step, steps_of
 from kpuc.validation.structure import sidecar_problem, structure_problems
 from kpuc.validation.traps import start_problem, trap_problems
@@ -19,6 +23,7 @@ from kpuc.validation.unwritten import JunkFlow, has_short_download
 
 Budget = int | Literal["default"] | None
 """Bytes of free heap. None is unlimited, and "default" the firmware's usual figure."""
+AS_BUILT = Use()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +68,8 @@ class Validation:
                     "ok": self.runs_on(each),
                     "heap_bytes": each.heap_bytes,
                     "budget_bytes": each.budget_bytes,
+                    "fits_with_camera": each.heap.fits_with_camera if each.heap.takes_pictures else None,
+                    "flash_buffers": each.heap.flash_buffers,
                     "readable_outputs": list(each.readable_outputs),
                     "problems": [asdict(problem) for problem in each.problems],
                 }
@@ -77,13 +84,14 @@ def validate_kmodel(
     firmware: Firmware = SDK,
     sidecar: Sidecar | UserError | None = None,
     ram_bytes: Budget = "default",
+    use: Use = AS_BUILT,
 ) -> Validation:
     """`sidecar` may be the error that loading it raised, which then becomes one of the problems."""
     try:
         model = read_kmodel(data)
     except KmodelError as error:
         return Validation(firmware=firmware, file_problems=(_from_error("structure", error),))
-    return validate_model(model, data, firmware=firmware, sidecar=sidecar, ram_bytes=ram_bytes)
+    return validate_model(model, data, firmware=firmware, sidecar=sidecar, ram_bytes=ram_bytes, use=use)
 
 
 def validate_model(
@@ -93,30 +101,53 @@ def validate_model(
     firmware: Firmware = SDK,
     sidecar: Sidecar | UserError | None = None,
     ram_bytes: Budget = "default",
+    use: Use = AS_BUILT,
 ) -> Validation:
     """`model` is what `read_kmodel` made of `data`."""
     steps = steps_of(model)
     if problem := start_problem(model, steps):
         return Validation(firmware=firmware, file_problems=(problem,))
     problems, short_download_matters = _file_problems(model, steps)
+    known = None
     if isinstance(sidecar, UserError):
         problems.append(_from_error("sidecar", sidecar))
     elif sidecar and (problem := sidecar_problem(model, data, sidecar)):
         problems.append(problem)
+    elif known := sidecar:
+        use = replace(use, from_flash=use.from_flash or known.from_flash, labels=use.labels or known.labels)
+    subject = Subject(
+        model=model,
+        steps=steps,
+        file_bytes=len(data),
+        use=use,
+        exchange=_exchange(model, known, use),
+        short_download_matters=short_download_matters,
+    )
     # A changed profile takes the place of the stock one whose name it has.
     firmwares = FIRMWARES | {firmware.name: firmware}
-    verdicts = (
+    verdicts = [
         verdict(
-            model,
-            steps,
-            each,
-            file_bytes=len(data),
-            budget_bytes=ram_bytes if each == firmware and ram_bytes != "default" else each.budget_bytes,
-            short_download_matters=short_download_matters,
+            subject, each, ram_bytes if each == firmware and ram_bytes != "default" else each.budget_bytes
         )
         for each in firmwares.values()
+    ]
+    advised = tuple(with_alternatives(each, verdicts, subject) for each in verdicts)
+    return Validation(firmware=firmware, file_problems=tuple(problems), verdicts=advised)
+
+
+def _exchange(model: Kmodel, sidecar: Sidecar | None, use: Use) -> Exchange | None:
+    inputs, outputs = input_ports(model, sidecar), output_regions(model)
+    if len(inputs) != 1 or not outputs:
+        return None
+    return Exchange(
+        input_shape=inputs[0].shape,
+        input_bytes=inputs[0].size_bytes,
+        is_picture=inputs[0].is_picture,
+        resize=inputs[0].resize,
+        first_output_values=outputs[0].count,
+        joined=sidecar is not None and sidecar.joined,
+        labels=use.labels,
     )
-    return Validation(firmware=firmware, file_problems=tuple(problems), verdicts=tuple(verdicts))
 
 
 def _file_problems(model: Kmodel, steps: tuple[Step, ...]) -> tuple[list[Problem], bool]:

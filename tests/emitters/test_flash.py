@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kpuc.emitters.flash import FILE_SYSTEM_START, MODELS_START, place_in_flash, write_kfpkg
+from kpuc.emitters.flash import FILE_SYSTEM_START, MODELS_START, place_in_flash
+from kpuc.emitters.kfpkg import write_kfpkg
 from kpuc.toolchain.errors import FitError, OptionError
 from tests.support.kflash_parsing import flashed_by_kflash
 

@@ -83,7 +83,7 @@ def test_missing_sound_and_stale(tmp_path):
         (b"\xff\xfe\xfd", "damaged"),
         ("[" * 100_000, "damaged"),
         ("[]", "should be an object"),
-        ('{"version": 2}', "format version 2"),
+        ('{"version": 3}', "format version 3"),
         (SIDECAR.to_json().replace("[58.0]", "[0]"), "std"),
         (SIDECAR.to_json().replace("[58.0]", "[NaN]"), "finite"),
         (SIDECAR.to_json().replace("[1,0,4]", "[4000000000,4000000000]"), r"outputs\[0\].shape"),

@@ -5,22 +5,24 @@ import inspect
 import pytest
 
 import kpuc
+from kpuc.api.config import KEYS
 from kpuc.cli.app import app
 from tests.support.cli import ROOT, kpuc_json
 
 GRAPH_FLAGS = "--dataset --mean --std --bgr --resize --input-shape --output --bind"
 FLAGS = {
     "build": f"""-o --out --weights-bits --float --format {GRAPH_FLAGS} --firmware --ram --conservative
-        --dump-ir --json""",
+        --from-flash --labels --config --dump-ir --json""",
     "inspect": "--html --layer --firmware --json",
     "run": "-o --out --labels --backend --half --threads --trace --compare",
-    "validate": f"--firmware --ram --against --labels --min-sqnr {GRAPH_FLAGS} --backend --threads --json",
-    "package": "--for -o --out --address --ram",
+    "validate": f"""--firmware --ram --from-flash --against --labels --min-sqnr {GRAPH_FLAGS} --backend
+        --threads --json""",
+    "package": "--for -o --out --address --ram --labels --from-flash",
 }
 REPORT_KEYS = """version format firmware weights_bits file_bytes main_memory_bytes kpu_memory_bytes kpu_layers
-    cpu_layers estimated_ms kpu_ms transfer_ms cpu_ms warnings unprecedented inputs outputs"""
+    cpu_layers estimated_ms kpu_ms transfer_ms cpu_ms flash_ms warnings unprecedented inputs outputs"""
 BUILD_KEYS = """calibration_samples calibration_generated calibration_sqnr_db main_memory_bound_bytes
-    kpu_memory_bound_bytes path"""
+    kpu_memory_bound_bytes file_parts path"""
 NAMES = """Accuracy DataError FitError HostError KmodelError MemoryMaps Model ModelError OptionError Package
     UserError Validation backend build dsl load package"""
 MEMBERS = (
@@ -44,10 +46,18 @@ def test_flags_are_these_and_are_documented(command):
     assert [flag for flag in flags if flag not in section] == []
 
 
-@pytest.mark.parametrize(("command", "function"), [("build", kpuc.build), ("validate", kpuc.Model.validate)])
+@pytest.mark.parametrize(
+    ("command", "function"),
+    [("build", kpuc.build), ("validate", kpuc.Model.validate), ("package", kpuc.package)],
+)
 def test_the_flags_are_keywords_in_python(command, function):
-    flags = set(FLAGS[command].split()) - {"-o", "--out", "--json"}
+    flags = set(FLAGS[command].split()) - {"-o", "--out", "--json", "--for"}
     assert {flag[2:].replace("-", "_") for flag in flags} <= set(inspect.signature(function).parameters)
+
+
+def test_a_config_file_holds_every_flag_of_a_build():
+    flags = set(FLAGS["build"].split()) - {"-o", "--config"}
+    assert {flag[2:].replace("-", "_") for flag in flags} == set(KEYS)
 
 
 def test_json_keys(here):

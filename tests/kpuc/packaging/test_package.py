@@ -19,13 +19,15 @@ from tests.support.sound_files import (
     with_changed_weight,
     with_registers,
 )
-from tests.support.stand_in_board import Loaded, flashed, run_script
+from tests.support.stand_in_board import Board, BoardWithNan, Loaded, flashed
+from tests.support.stand_ins.interpreter import run_script
 
 MODELS = {
     "colour": sound_v3(),
     "grey": sound_v3(channels=1),
     "two planes": sound_v3(channels=2),
-    "long output": sound_v3(width=31),
+    "long output": sound_v3(width=16),
+    "strip": sound_v3(width=31),
     "floats": dense_v3(inputs=300),
     "v4": sound_v4(),
 }
@@ -38,15 +40,22 @@ def package_of(model, firmware, **options):
 
 def assert_passes_until_a_weight_changes(package, firmware, folder):
     flash, script = flashed(package, folder), package.files["test_net.py"]
-    assert run_script(script, flash, firmware).startswith("PASS")
+    assert run_script(script, Board(flash, frames=0), firmware).startswith("PASS")
     changed = {address: with_changed_weight(data) for address, data in flash.items()}
-    assert run_script(script, changed, firmware).endswith("FAIL\n")
+    assert run_script(script, Board(changed), firmware).endswith("FAIL\n")
 
 
 @micropython
 @pytest.mark.parametrize("kind", MODELS)
 def test_the_known_answer_test(kind, firmware, tmp_path):
     assert_passes_until_a_weight_changes(package_of(MODELS[kind], firmware), firmware, tmp_path)
+
+
+@micropython
+def test_nan_fails(firmware, tmp_path):
+    package = package_of(sound_v3(), firmware)
+    printed = run_script(package.files["test_net.py"], BoardWithNan(flashed(package, tmp_path)), firmware)
+    assert printed == "output_0 holds NaN or infinity\nFAIL\n"
 
 
 def sure_classifier(steepness):
@@ -76,16 +85,18 @@ def test_real_files(corpus, name, firmware, tmp_path):
     data = (corpus / "kmodels" / name / "model.kmodel").read_bytes()
     package = package_models([Model("net", data)], firmware)
     assert_passes_until_a_weight_changes(package, firmware, tmp_path)
-    assert run_script(package.files["run_net.py"], flashed(package, tmp_path), firmware).count("largest") == 2
+    assert (
+        run_script(package.files["run_net.py"], Board(flashed(package, tmp_path)), firmware).count("fps") == 2
+    )
 
 
 @micropython
 @pytest.mark.parametrize("kind", MODELS)
 def test_the_example_runs(kind, firmware, tmp_path):
     package = package_of(MODELS[kind], firmware)
-    lines = run_script(package.files["run_net.py"], flashed(package, tmp_path), firmware).splitlines()
-    assert lines[0].startswith("output_0")
-    assert (lines[-1] == "out of frames") == (kind not in ("floats", "two planes"))
+    lines = run_script(package.files["run_net.py"], Board(flashed(package, tmp_path)), firmware).splitlines()
+    assert lines[0].startswith(("output_0: largest", "class "))
+    assert (lines[-1] == "stopped") == (kind not in ("floats", "two planes", "strip"))
 
 
 @micropython
@@ -94,8 +105,8 @@ def test_names_stay_text(firmware, tmp_path):
     package = package_models([Model(HOSTILE, data, sidecar_for_v3(data, HOSTILE))], firmware)
     flash = flashed(package, tmp_path)
     (example,), (test,) = (list(tmp_path.glob(f"{kind}_*.py")) for kind in ("run", "test"))
-    assert run_script(example.read_bytes(), flash, firmware).startswith(f"{HOSTILE} (1, 5, 8, 10) largest")
-    assert run_script(test.read_bytes(), flash, firmware).startswith("PASS")
+    assert run_script(example.read_bytes(), Board(flash), firmware).startswith(f"{HOSTILE}: largest"[:60])
+    assert run_script(test.read_bytes(), Board(flash), firmware).startswith("PASS")
 
 
 def test_file_names_are_plain_and_differ():
@@ -110,9 +121,9 @@ def test_several_models_share_a_package(tmp_path):
     assert flash == {0x300000: models[0].data, 0x320000: models[1].data}
     assert package.flash_command.split()[-1] == "models.kfpkg"
     assert package.flash_command.encode() in package.files["README.txt"]
-    assert run_script(package.files["test_net_2.py"], flash, MAIXPY).startswith("PASS")
+    assert run_script(package.files["test_net_2.py"], Board(flash), MAIXPY).startswith("PASS")
     assert package == package_models(models, MAIXPY)
-    assert "one at a time" in package_models(models, MAIXPY, ram_bytes=84_000).warnings[0]
+    assert "one at a time" in package_models(models, MAIXPY, ram_bytes=84_000).warnings[-1]
 
 
 def test_the_raw_files_hold_an_input_and_its_outputs():

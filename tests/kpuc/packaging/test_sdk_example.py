@@ -1,9 +1,3 @@
-import shutil
-import struct
-import subprocess
-import sys
-from pathlib import Path
-
 import pytest
 
 from kpuc.emitters.kmodel.file import write_kmodel
@@ -17,13 +11,8 @@ from tests.support.sound_files import (
     sound_v4,
     with_changed_weight,
 )
-from tests.support.stand_in_board import Loaded, flashed
-
-STAND_IN = Path(__file__).parent / "stand_in_sdk"
-COMPILER = shutil.which("cc")
-pytestmark = pytest.mark.skipif(
-    not COMPILER or sys.platform == "win32", reason="needs a C compiler, and pipes that carry any bytes"
-)
+from tests.support.stand_in_board import Board, BoardWithNan, flashed
+from tests.support.stand_ins.c_programs import compiled, run_program
 
 
 @pytest.fixture(scope="module")
@@ -38,30 +27,11 @@ def example(tmp_path_factory):
         Model("4", write_kmodel(sound_v4(channels=1))),
     ]
     flash = flashed(package_models(models, SDK), folder)
-    strict = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
-    for arguments in ([*strict, "-c", "main.c"], ["main.o", STAND_IN / "board.c", "-lm", "-o", "example"]):
-        subprocess.run([COMPILER, "-I", STAND_IN, *arguments], cwd=folder, check=True)
-    return folder / "example", flash
+    return compiled(folder, "main.c"), flash
 
 
 def run_on_board(program, flash):
-    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    with subprocess.Popen([program], **pipes) as board:
-
-        def send(*parts):
-            board.stdin.write(b"".join(struct.pack("=I", p) if isinstance(p, int) else p for p in parts))
-            board.stdin.flush()
-
-        while request := board.stderr.read(8):
-            address, size = struct.unpack("=2I", request)
-            send(flash[address][:size] if address in flash else b"\xff" * size)
-            if address in flash:
-                model = Loaded(flash[address][:size])
-                send(model.input_bytes)
-                outputs = model.run(board.stderr.read(model.input_bytes))
-                send(len(outputs), *(part for out in outputs for part in (out.nbytes, out.tobytes())))
-        printed = board.stdout.read()
-    return board.returncode, printed.decode()
+    return run_program(program, Board(flash))
 
 
 def test_the_known_answer_test_passes(example):
@@ -81,3 +51,19 @@ def test_it_says_so_when_a_model_is_not_flashed(example):
     status, printed = run_on_board(program, dict(list(flash.items())[:3]))
     assert status == 1
     assert "FAIL model_4: it does not load" in printed
+
+
+def test_nan_fails_under_fast_math(example):
+    program, flash = example
+    status, printed = run_program(program, BoardWithNan(flash))
+    assert (status, printed.count("FAIL"), printed.count("holds NaN")) == (4, 4, 4)
+
+
+@pytest.mark.parametrize("name", ["int", "kpu", "model_4"])
+def test_each_example_runs_although_its_name_is_a_word_of_c_or_the_sdk(example, name):
+    program, flash = example
+    board = Board(flash)
+    status, printed = run_program(compiled(program.parent, f"run_{name}.c"), board)
+    assert status == 0
+    assert printed.startswith(("class ", "largest "))
+    assert len(board.inputs) == (2 if name == "model_4" else 1)

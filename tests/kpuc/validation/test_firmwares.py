@@ -19,6 +19,8 @@ from tests.support.sound_files import (
     with_layer,
 )
 
+MAIXPYS = ["maixpy", "maixpy-minimum", "maixpy-minimum-v4"]
+
 
 def by_firmware(model, describe):
     return {verdict.firmware.name: describe(verdict) for verdict in validated(model).verdicts}
@@ -37,7 +39,7 @@ def test_only_the_chosen_firmware_decides():
 
 def test_the_heap_must_hold_the_file_and_its_working_memory():
     model = replace(sound_v3(), main_memory_bytes=2 << 20)
-    assert firmwares_with("heap", model) == ["maixpy", "canmv"]
+    assert firmwares_with("heap", model) == ["maixpy"]
     need = len(write_kmodel(model)) + (2 << 20)
     assert validated(model, firmware=MAIXPY, ram_bytes=need).ok
     assert validated(model, firmware=MAIXPY, ram_bytes=None).ok
@@ -50,7 +52,7 @@ def test_the_heap_must_hold_the_file_and_its_working_memory():
     ids=["dense weights", "download", "input by DMA"],
 )
 def test_temporary_copies_count(model, copy_bytes):
-    heap = by_firmware(model, lambda verdict: verdict.heap_bytes)
+    heap = by_firmware(model, lambda verdict: sum(verdict.heap.parts.values()))
     assert heap["sdk"] == heap["canmv"] == heap["maixpy"] + copy_bytes
 
 
@@ -58,8 +60,8 @@ def test_which_outputs_each_firmware_can_read():
     def readable(model):
         return list(by_firmware(model, lambda verdict: verdict.readable_outputs).values())
 
-    assert readable(sound_v4()) == [(0, 1), (0, 1), (), (0,)]
-    assert readable(replace(sound_v3(), outputs=((0, 400), (400, 1600)))) == [(0, 1), (1,), (1,), ()]
+    assert readable(sound_v4()) == [(0, 1), (0, 1), (), (0, 1), (0,)]
+    assert readable(replace(sound_v3(), outputs=((0, 400), (400, 1600)))) == [(0, 1), (1,), (1,), (1,), ()]
     assert readable(replace(sound_v3(), layers=sound_v3().layers[:2], outputs=((0, 400),)))[1] == (0,)
     assert readable(replace(sound_v4(), outputs=(*sound_v4().outputs, codes(0, 7))))[1] == ()
     assert found(sound_v4(), firmware=CANMV) == [("warning", "outputs", None)]
@@ -88,13 +90,13 @@ def test_a_download_unlike_those_known_to_work(kpu):
 
 def test_maixpy_drops_a_byte_unless_a_dummy_channel_takes_the_loss():
     model = sound_v3(width=64)
-    assert firmwares_with("short-download", model) == ["maixpy", "maixpy-minimum"]
+    assert firmwares_with("short-download", model) == MAIXPYS
     assert firmwares_with("short-download", replace(model, outputs=((2560, 4 * 4 * 8 * 64),))) == []
 
 
 def test_maixpy_ignores_a_dense_activation():
     assert firmwares_with("ignored", dense_v3()) == []
-    assert firmwares_with("ignored", dense_v3(act=v3.Act.RELU)) == ["maixpy", "maixpy-minimum"]
+    assert firmwares_with("ignored", dense_v3(act=v3.Act.RELU)) == MAIXPYS
 
 
 TWO_TYPES = replace(sound_v3(), outputs=((0, 400), (400, 1600)))

@@ -1,0 +1,154 @@
+"""A build up to its addresses, which is all that speed and memory depend on."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from kpuc.data.samples import Samples
+from kpuc.driver.candidates import THRIFTS, Candidate, NothingFits, best_candidate
+from kpuc.driver.joining import needs_joining, with_joined_outputs
+from kpuc.driver.options import BuildOptions
+from kpuc.driver.progress import Progress, ignore
+from kpuc.emitters.flash import MOST_MODEL_BYTES
+from kpuc.quantize.calibrate import calibrate
+from kpuc.quantize.synthetic import synthetic_samples
+from kpuc.toolchain.board_inputs import describe_inputs, with_board_inputs
+from kpuc.toolchain.camera import has_picture_shape
+from kpuc.toolchain.firmwares import Firmware
+from kpuc.toolchain.inputs import InputSpec
+from kpuc.toolchain.ir.arrays import FLOAT_BYTES
+from kpuc.toolchain.ir.graph import Graph
+from kpuc.toolchain.ir.layer import Layer
+from kpuc.toolchain.ir.layers import Conv, KnownRange
+from kpuc.toolchain.passes import Context, lowered, run_passes
+from kpuc.validation.script_memory import Exchange, Rooms, script_memory
+
+SampleLoader = Callable[[tuple[InputSpec, ...]], Samples]
+Dump = Callable[[str, Graph], None]
+"""Is given the name and the result of each pass that leads to the file."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlannedBuild:
+    specs: tuple[InputSpec, ...]
+    samples: Samples | None
+    """What calibrates it; None for a float build."""
+    generated: bool
+    """Whether the samples were made up, for want of a dataset."""
+    candidate: Candidate
+    joined: bool
+    weight_bytes: int
+    """Of the model's own weights, at the build's precision."""
+    fits_with_camera: bool
+    outputs_readable: bool
+    warnings: tuple[str, ...]
+
+
+def planned(
+    imported: Graph,
+    options: BuildOptions,
+    load_samples: SampleLoader | None,
+    *,
+    report: Progress = ignore,
+    dump: Dump | None = None,
+    thrifts: Sequence[int] = THRIFTS,
+) -> PlannedBuild:
+    """Raises NothingFits."""
+    specs = describe_inputs(imported, options.preprocessing, quantized=options.quantized)
+    joined = needs_joining(imported, specs, options.firmware)
+    targets = options.targets(outputs=1 if joined else len(imported.outputs))
+    warnings: list[str] = []
+    # The rewrites come before the choice of format, and assume the one that can do most.
+    context = Context(
+        target=targets[0][-1],
+        coded_inputs=[spec.coded for spec in specs],
+        warn=warnings.append,
+        dump=dump or ignore,
+    )
+    report("Simplifying", 0, 1)
+    graph = with_board_inputs(with_joined_outputs(imported) if joined else imported, specs)
+    context.dump("import", graph)
+    graph = run_passes(graph, "simplify", context)
+    weight_bytes = _weight_bytes(graph, options)
+    if weight_bytes > options.most_file_bytes:
+        raise NothingFits(too_large_bytes=weight_bytes, weight_bytes=weight_bytes)
+    samples = None
+    if options.quantized:
+        samples = load_samples(specs) if load_samples else synthetic_samples(specs, imported)
+        grids = {index: specs[index].pixel_grid() for index, _ in pixel_inputs(graph, samples)}
+        graph = run_passes(graph, "pixels", replace(context, pixel_grids=grids))
+        report("Lowering", 0, 1)
+        context = replace(context, statistics=calibrate(graph, samples))
+        graph = run_passes(graph, "ranges", context) if options.split_ranges else graph
+        if not load_samples and not any(isinstance(layer, KnownRange) for layer in graph.layers):
+            warnings.append(_no_dataset_warning(specs))
+    exchange = _exchange(graph, specs, samples, options, joined)
+    rooms = _rooms(exchange, options)
+    quiet = replace(context, dump=ignore)
+    try:
+        candidate = best_candidate(
+            graph, quiet, targets, rooms, from_flash=options.from_flash, thrifts=thrifts
+        )
+    except NothingFits as failures:
+        reserve_bytes = (options.ram_bytes or 0) - rooms.alone if rooms else 0
+        raise replace(failures, weight_bytes=weight_bytes, reserve_bytes=reserve_bytes) from None
+    if options.from_flash and candidate.memory.file_bytes > MOST_MODEL_BYTES:
+        raise NothingFits(too_large_bytes=candidate.memory.file_bytes, weight_bytes=weight_bytes)
+    if dump:
+        lowered(graph, replace(candidate.context, dump=dump))
+    return PlannedBuild(
+        specs=specs,
+        samples=samples,
+        generated=options.quantized and load_samples is None,
+        candidate=candidate,
+        joined=joined,
+        weight_bytes=weight_bytes,
+        fits_with_camera=rooms is None or candidate.heap_bytes <= rooms.with_camera,
+        outputs_readable=_outputs_readable(graph, exchange, options.firmware),
+        warnings=tuple(warnings),
+    )
+
+
+def pixel_inputs(graph: Graph, samples: Samples) -> list[tuple[int, Layer]]:
+    return [(i, x) for i, x in enumerate(graph.inputs) if samples.specs[i].coded and samples.is_pixels[i]]
+
+
+def _weight_bytes(graph: Graph, options: BuildOptions) -> int:
+    count = sum(layer.weights.size for layer in graph.layers if isinstance(layer, Conv))
+    return count * (options.weights_bits // 8 if options.quantized else FLOAT_BYTES)
+
+
+def _exchange(
+    graph: Graph, specs: Sequence[InputSpec], samples: Samples | None, options: BuildOptions, joined: bool
+) -> Exchange | None:
+    if len(specs) != 1 or not graph.outputs:
+        return None
+    (spec,), takes_pixels = specs, samples is not None and bool(pixel_inputs(graph, samples))
+    return Exchange(
+        input_shape=spec.board_shape,
+        input_bytes=math.prod(spec.shape) * (1 if spec.coded else FLOAT_BYTES),
+        is_picture=takes_pixels and has_picture_shape(spec.board_shape),
+        resize=spec.preprocessing.resize,
+        first_output_values=graph.outputs[0].size,
+        joined=joined,
+        labels=options.labels,
+    )
+
+
+def _outputs_readable(graph: Graph, exchange: Exchange | None, firmware: Firmware) -> bool:
+    if exchange and exchange.overflows_list(firmware):
+        return False
+    return firmware.reads_every_output or len(graph.outputs) == 1
+
+
+def _rooms(exchange: Exchange | None, options: BuildOptions) -> Rooms | None:
+    budget = options.ram_bytes
+    return None if budget is None else script_memory(exchange, options.firmware, budget).rooms(budget)
+
+
+def _no_dataset_warning(specs: tuple[InputSpec, ...]) -> str:
+    guesses = "".join(f"The range of input '{x.name}' was guessed. " for x in specs if x.layout == "plain")
+    return (
+        "No --dataset was given, so the model was calibrated on generated input, and may lose accuracy. "
+        f"{guesses}Give it a folder of 50 to 100 typical samples."
+    )

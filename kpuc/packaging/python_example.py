@@ -1,0 +1,69 @@
+"""The example script: where its input comes from, and what it makes of the outputs."""
+
+from kpuc.packaging.flashed import FlashedModel
+from kpuc.packaging.micropython import bytes_feeder, display_release, part, picture_maker, script
+from kpuc.packaging.source_text import one_line, python_bytes
+from kpuc.toolchain.camera import FRAME_HEIGHT, FRAME_WIDTH, LETTERBOX_GREY
+
+
+def example_script(model: FlashedModel, kfpkg: str) -> str:
+    memory, file_name = model.heap.script, f"{model.name}.kmodel"
+    if model.uses_camera:
+        purpose = f"Runs {file_name} on the camera's pictures."
+        return script(
+            model, kfpkg, purpose, [_answer(model), *_camera(model)], memory.camera_python_heap_bytes
+        )
+    source = _still(model) if model.input.is_picture else _data(model)
+    parts = [_answer(model), *source, part("once", free_display=display_release(model))]
+    return script(model, kfpkg, f"Runs {file_name}.", parts, memory.python_heap_bytes)
+
+
+def _answer(model: FlashedModel) -> str:
+    """Defines `answer(outputs, frame)`, which gives the text to show."""
+    if not model.is_classifier:
+        return part("largest") + part("answer_largest")
+    lines = [python_bytes(f"{one_line(label)}\n") for label in model.labels] or ['b""']
+    return part("largest") + part("answer_classes", labels="\n".join(f"    {line}" for line in lines))
+
+
+def _camera(model: FlashedModel) -> list[str]:
+    framing, has_display = model.framing, model.heap.fits_with_display
+    preparing = [part("camera_direct")]
+    if not framing.is_direct:
+        (left, top), scale = framing.corner, f"{framing.scale:.7g}"
+        canvas = part(
+            "camera_canvas", how=model.framing_text, left=left, top=top, scale=scale, **_blank(model)
+        )
+        preparing = [picture_maker(model, borrowing=False), canvas]
+    is_whole_frame = framing.window == (FRAME_WIDTH, FRAME_HEIGHT)
+    loop = part(
+        "camera",
+        start_display=display_release(model) or "    lcd.init()\n",
+        pixel_format="GRAYSCALE" if model.input.shape[-3] == 1 else "RGB565",
+        windowing="" if is_whole_frame else f"    sensor.set_windowing({framing.window})\n",
+    )
+    return [*preparing, part("show_lcd" if has_display else "show_console"), loop]
+
+
+def _still(model: FlashedModel) -> list[str]:
+    return [picture_maker(model, borrowing=model.heap.script.borrows_frame), part("still", **_blank(model))]
+
+
+def _blank(model: FlashedModel) -> dict[str, object]:
+    channels, height, width = model.input.shape[-3:]
+    return {
+        "width": width,
+        "height": height,
+        "grey": LETTERBOX_GREY if channels == 1 else (LETTERBOX_GREY,) * 3,
+    }
+
+
+def _data(model: FlashedModel) -> list[str]:
+    port = model.input
+    if port.scale:
+        scale, zero = (tuple(float(f"{value:.9g}") for value in values) for values in model.input_grid)
+        coder = part("data_codes", scale=scale, zero=zero)
+    else:
+        type_code = "B" if port.dtype == "uint8" else "f"
+        coder = part("data_plain", dtype=port.dtype, type_code=type_code, size=port.region.dtype.itemsize)
+    return [coder, bytes_feeder(model), part("data", count=port.elements)]

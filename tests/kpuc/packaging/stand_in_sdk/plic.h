@@ -1,3 +1,0 @@
-#pragma once
-
-void plic_init(void);

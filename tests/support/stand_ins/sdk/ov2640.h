@@ -1,0 +1,4 @@
+#pragma once
+#include <stdint.h>
+
+int ov2640_init(void);
