@@ -34,7 +34,8 @@ class Fmap:
     """MaixPy's output, which points into working memory. It has neither a length nor iteration."""
 
     def __init__(self, path, code, count):
-        self.file, self.code, self.count = open(path, "rb"), code, count  # noqa: PTH123, SIM115
+        self.file, self.count = open(path, "rb"), count  # noqa: PTH123, SIM115
+        self.one, self.size = uarray.array(code, [0]), ustruct.calcsize(code)
 
     def __iter__(self):
         raise TypeError("'kpu_fmap' object isn't iterable")
@@ -44,10 +45,16 @@ class Fmap:
             start, stop, step = index.indices(self.count)
             if step != 1:
                 raise OSError("only slices with step=1 (aka None) are supported")
-            return tuple(self[at] for at in range(start, stop))
-        size = ustruct.calcsize(self.code)
-        self.file.seek(range(self.count)[index] * size)
-        return ustruct.unpack(self.code, self.file.read(size))[0]
+            values = [None] * (stop - start)
+            for at in range(start, stop):
+                values[at - start] = self[at]
+            # The firmware's is always a tuple, but it makes that without a second copy.
+            return tuple(values) if len(values) <= 1024 else values
+        if not -self.count <= index < self.count:
+            raise IndexError("kpu_fmap index out of range")
+        self.file.seek(index % self.count * self.size)
+        self.file.readinto(self.one)
+        return self.one[0]
 
 
 def sent(value):
@@ -74,9 +81,9 @@ def received(value, relative):
 
 def listed(values):
     """As CanMV does it: the list doubles as it grows, and nothing but the floats is allocated on the way."""
-    grown, one = [], uarray.array("f", [0])
-    while values.file.readinto(one):
-        grown.append(one[0])
+    grown = []
+    while values.file.readinto(values.one):
+        grown.append(values.one[0])
     values.file.close()
     return grown
 
