@@ -43,6 +43,8 @@ def test_the_encoding_that_was_taken_reaches_the_user(here):
     (here / "names.txt").write_bytes("\n".join(names).encode("gbk"))
     result = kpuc("run", "model.kmodel", "picture.png", "--labels", "names.txt")
     assert result.stderr.startswith("warning: names.txt was read as GBK") and "星形" in result.stdout
+    for command in ("build model.onnx -o new.kmodel", "package model.kmodel --for sdk -o flash"):
+        assert "read as GBK" in kpuc(*command.split(), "--labels", "names.txt").stderr
     for folder, name in zip(sorted((here / "pictures").iterdir()), names, strict=True):
         folder.rename(folder.with_name(name))
     report = kpuc_json("validate", "model.kmodel", "--dataset", "pictures", "--labels", "names.txt")
