@@ -10,8 +10,10 @@ from kpuc.quantize.batch_norms import trained_spread
 from kpuc.toolchain.inputs import InputSpec
 from kpuc.toolchain.ir.arrays import Array, Floats
 from kpuc.toolchain.ir.graph import Graph
+from kpuc.toolchain.ir.layers import Input, KnownRange
 
 _SAMPLES = 48
+_DEVIATIONS_IN_SPAN = 6
 _MOST_LEAVES = 200
 _DRAWINGS = 0.12
 """The share of pictures that are mostly black and white, as print and handwriting are."""
@@ -20,15 +22,27 @@ _DRAWINGS = 0.12
 def synthetic_samples(specs: tuple[InputSpec, ...], graph: Graph | None = None) -> Samples:
     """Natural-looking pixels for each map, and normal values for any other input.
 
-    Those are standard normal, unless a batch norm of `graph`, as imported, reads the input.
+    Those are standard normal, unless `graph`, as imported, quantizes the input or has a batch norm read it.
     """
     random = np.random.default_rng(0)
     arrays = [np.stack([_sample(spec, random) for _ in range(_SAMPLES)]) for spec in specs]
     for index, spec in enumerate(specs):
-        if graph and spec.layout == "plain" and (spread := trained_spread(graph, graph.inputs[index])):
+        if not graph or spec.layout != "plain":
+            continue
+        x = graph.inputs[index]
+        if span := _span(graph, x):
+            low, high = span
+            values = ((low + high) / 2 + arrays[index] * (high - low) / _DEVIATIONS_IN_SPAN).clip(low, high)
+            arrays[index] = np.rint(values) if x.whole else values
+        elif spread := trained_spread(graph, x):
             mean, deviation = spread
-            arrays[index] = mean + deviation * arrays[index].reshape(-1, *graph.inputs[index].shape)
+            arrays[index] = mean + deviation * arrays[index].reshape(-1, *x.shape)
     return Samples.load(arrays, specs)
+
+
+def _span(graph: Graph, x: Input) -> tuple[float, float] | None:
+    ranges = (each for each in graph.readers[x] if isinstance(each, KnownRange))
+    return x.span or next(((float(each.low.min()), float(each.high.max())) for each in ranges), None)
 
 
 def _sample(spec: InputSpec, random: Generator) -> Array:

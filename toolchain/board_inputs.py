@@ -31,7 +31,10 @@ def describe_inputs(graph: Graph, preprocessing: Preprocessing, *, quantized: bo
 
 def with_board_inputs(graph: Graph, specs: tuple[InputSpec, ...]) -> Graph:
     """The same model, fed as the board feeds it."""
-    inputs = tuple(Input(name=spec.name, dims=spec.board_shape) for spec in specs)
+    inputs = tuple(
+        Input(name=spec.name, dims=spec.board_shape, span=x.span)
+        for x, spec in zip(graph.inputs, specs, strict=True)
+    )
     new: dict[Layer, Layer] = {
         old: _model_tensor(spec, board) for old, spec, board in zip(graph.inputs, specs, inputs, strict=True)
     }

@@ -51,7 +51,8 @@ class Comparison:
         accuracy = measure(runner, samples, graph, labels=self.labels, by_layer=True, warn=doubts.append)
         if not graph and accuracy.top1 is None:
             raise DataError(
-                "there is nothing to score the dataset by", "Add --against MODEL.onnx or --labels."
+                "there is nothing to score the dataset by",
+                "Add --against MODEL.onnx (or .tflite), or --labels.",
             )
         warnings = [Problem("warning", "accuracy", doubt, "") for doubt in dict.fromkeys(doubts)]
         return accuracy, warnings + self._failures(accuracy)

@@ -32,7 +32,9 @@ def read_graph(
             bindings={name: _array(value) for name, value in (bind or {}).items()},
         )
     if input_shape or output or bind:
-        raise OptionError("input_shape, output and bind edit ONNX models", "Change the DSL program instead.")
+        raise OptionError(
+            "input_shape, output and bind edit ONNX and TFLite models", "Change the DSL program instead."
+        )
     return (model if isinstance(model, Program) else Program(model)).graph
 
 

@@ -2,20 +2,27 @@
 
 from pathlib import Path
 
-from click import command, option
+from click import argument, command, option
 
 from kpuc.cli import flags
 from kpuc.cli.terminal import reporting, require_another_file
+from kpuc.toolchain.errors import OptionError
+
+_SOURCE_SUFFIXES = (".onnx", ".tflite", ".lite")
 
 
 @command()
-@flags.kmodel
+@argument("model", type=flags.PATH)
 @option("--html", metavar="FILE", type=flags.PATH, help="Write a self-contained page instead.")
 @option("--layer", metavar="N", type=int, help="Show one layer's registers and tables.")
 @flags.firmware
 @flags.as_json
 def inspect(model: Path, html: Path | None, layer: int | None, firmware: str | None, as_json: bool) -> None:
-    """Show any kmodel's layers, memory maps and estimated time."""
+    """Show any kmodel's layers, memory maps and estimated time, or an ONNX or TFLite model's tensors."""
+    if model.suffix.lower() in _SOURCE_SUFFIXES:
+        given = {"--html": html, "--layer": layer, "--firmware": firmware}
+        _list_tensors(model, [flag for flag, value in given.items() if value is not None], as_json=as_json)
+        return
     from kpuc.api.model import read_unchecked
 
     with reporting(as_json=as_json) as terminal:
@@ -40,3 +47,20 @@ def inspect(model: Path, html: Path | None, layer: int | None, firmware: str | N
             from kpuc.reports.terminal import render_inspection
 
             terminal.show(render_inspection(inspection))
+
+
+def _list_tensors(model: Path, kmodel_flags: list[str], *, as_json: bool) -> None:
+    from kpuc.reports.tensors import listing_json, listing_text
+    from kpuc.toolchain.importer.listing import list_tensors
+
+    with reporting(as_json=as_json) as terminal:
+        if kmodel_flags:
+            raise OptionError(
+                f"{kmodel_flags[0]} is for a kmodel, and {model} is not compiled yet",
+                "Leave the flag out, or run `kpuc build` first and inspect the kmodel.",
+            )
+        listing = list_tensors(model)
+        if as_json:
+            terminal.show_json(listing_json(listing))
+        else:
+            terminal.say(listing_text(listing, model.name))

@@ -73,6 +73,7 @@ def render_time(inspection: Inspection, *, most_reasons: int | None = None) -> R
             title = f"{indices_text(group.layers)}: {group.kinds}"
             origin = f" ({group.origins})" if group.origins else ""
             advice = f"\n{printable(group.advice)}" if group.advice else ""
+            advice = advice.replace(" Add: --output", "\nAdd: --output")
             text = Text.assemble((title, "bold"), origin, "\n", printable(group.why), (advice, "dim"))
             rows.add_row(ms_text(group.us), text)
         if rest := groups[len(groups[:most_reasons]) :]:

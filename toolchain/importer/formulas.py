@@ -118,11 +118,11 @@ ROUND_TO_EVEN = _FLOOR + apply("max", is_positive(_PAST_HALF), is_odd(_FLOOR) - 
 _GROWTH = exp(clamp(X, high=20))
 MISH = X / (1 + 2 / (_GROWTH * (_GROWTH + 2)))
 
-# Beyond this the arctangent is constant in float32, and a square would soon overflow.
+# Beyond this, adding 1 changes nothing in float32, and a square would soon overflow.
 _BOUNDED = clamp(X, -1e9, 1e9)
 ATAN = _twice_atan(X / (1 + SQRT.after(1 + SQUARE))).after(_BOUNDED)
 ASIN = _twice_atan(X / (1 + SQRT.after((1 - X) * (1 + X))))
 ACOS = math.pi / 2 - ASIN
-ASINH = SIGN * log(ABS + SQRT.after(1 + SQUARE)).after(clamp(X, -1e18, 1e18))
+ASINH = SIGN * (log(ABS + SQRT.after(1 + SQUARE)).after(_BOUNDED) + log(clamp(ABS * 1e-9, 1)))
 ACOSH = log(X + SQRT.after(X - 1) * SQRT.after(X + 1))
 ATANH = 0.5 * log((1 + X) / (1 - X))

@@ -13,7 +13,7 @@ from kpuc.toolchain.importer.limits import check_shape
 from kpuc.toolchain.importer.tensors import Dtype, element_type, is_float, is_whole
 from kpuc.toolchain.ir.arrays import Array, Shape, shape_text
 from kpuc.toolchain.ir.cuts import output_flags
-from kpuc.toolchain.ir.layer import CHANNELS_FIRST
+from kpuc.toolchain.ir.layer import CHANNELS_FIRST, DEQUANTIZED
 from kpuc.toolchain.ir.layers import Input
 from kpuc.toolchain.rewrites.axes import TO_CHANNELS_FIRST
 
@@ -26,7 +26,7 @@ _EXAMPLE_LENGTH = 224
 def output_names(graph: onnx.GraphProto, chosen: Sequence[str]) -> tuple[str, ...]:
     known = _tensor_names(graph)
     for name in chosen:
-        if name in known or name.removesuffix(CHANNELS_FIRST) in known:
+        if any(name.removesuffix(ending) in known for ending in ("", CHANNELS_FIRST, DEQUANTIZED)):
             continue
         if node := next((node for node in graph.node if node.name == name), None):
             raise OptionError(f"--output {name}: that is a node, not a tensor", _cuts_around(graph, node))
@@ -38,14 +38,27 @@ def output_names(graph: onnx.GraphProto, chosen: Sequence[str]) -> tuple[str, ..
     return tuple(dict.fromkeys(chosen)) or tuple(value.name for value in graph.output)
 
 
-def turning_nodes(graph: onnx.GraphProto, outputs: Sequence[str]) -> list[onnx.NodeProto]:
-    """The transposes that give the outputs which were asked for with channels first."""
+def other_forms(graph: onnx.GraphProto, outputs: Sequence[str]) -> list[onnx.NodeProto]:
+    """The nodes for outputs that were asked for with channels first, or as the values of their codes."""
     known = _tensor_names(graph)
     return [
         helper.make_node("Transpose", [name.removesuffix(CHANNELS_FIRST)], [name], perm=TO_CHANNELS_FIRST)
+        if name.endswith(CHANNELS_FIRST)
+        else helper.make_node("Identity", [name.removesuffix(DEQUANTIZED)], [name])
         for name in outputs
-        if name not in known
+        if name not in known and name.endswith((CHANNELS_FIRST, DEQUANTIZED))
     ]
+
+
+def example_shapes(graph: onnx.GraphProto) -> dict[str, Shape]:
+    """A usual size for each input that has no fixed one."""
+    stored = {tensor.name for tensor in graph.initializer}
+    declared = {x.name: _resolved(_declared(x), {}) for x in graph.input if x.name not in stored}
+    return {name: _example(stated) for name, stated in declared.items() if _fixed(stated) is None}
+
+
+def _example(declared: Declared) -> Shape:
+    return tuple(n if isinstance(n, int) else _EXAMPLE_LENGTH for n in declared or (1, 3, "H", "W"))
 
 
 def _tensor_names(graph: onnx.GraphProto) -> dict[str, None]:
@@ -188,8 +201,9 @@ def _sizes_needed(unknown: Mapping[str, Declared], named: bool) -> ModelError:
     causes, flags = [], []
     for name, declared in unknown.items():
         causes.append(f"input '{name}' has no fixed size ({_declared_text(declared)})")
-        lengths = [n if isinstance(n, int) else _EXAMPLE_LENGTH for n in declared or (1, 3, "H", "W")]
-        flags.append("--input-shape " + shlex.quote(f"{name}=" * named + ",".join(map(str, lengths))))
+        flags.append(
+            "--input-shape " + shlex.quote(f"{name}=" * named + ",".join(map(str, _example(declared))))
+        )
     return ModelError("; ".join(causes), f"Give the size that the board will use, such as {' '.join(flags)}")
 
 

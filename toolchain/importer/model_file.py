@@ -51,9 +51,9 @@ def read_model(path: Path) -> onnx.ModelProto:
     try:
         if path.is_dir():
             raise ModelError(f"{path} is a folder", _GIVE_MODEL)
-        FILE_BYTES.check(path.stat().st_size, str(path))
+        FILE_BYTES.check(size_bytes := path.stat().st_size, str(path))
         with path.open("rb") as file:
-            data = file.read(FILE_BYTES.most)
+            data = file.read(size_bytes or FILE_BYTES.most)  # A pipe has no size.
     except FileNotFoundError as error:
         raise ModelError(f"{path} does not exist", "Check the model's path.") from error
     except OSError as error:

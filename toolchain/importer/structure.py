@@ -129,3 +129,7 @@ def with_functions_inlined(model: onnx.ModelProto) -> onnx.ModelProto:
 def operator_name(proto: onnx.NodeProto) -> str:
     """An operator of another domain is domain.Name."""
     return str(proto.op_type if proto.domain in ONNX_DOMAINS else f"{proto.domain}.{proto.op_type}")
+
+
+def is_tflite(model: onnx.ModelProto) -> bool:
+    return any(each.domain == TFLITE_DOMAIN for each in model.opset_import)

@@ -31,6 +31,7 @@ class Walk:
         self.values: dict[str, NodeValue] = {}
         self.dtypes: dict[str, Dtype] = {}
         self.problems: list[Problem] = []
+        self.visited: list[onnx.NodeProto] = []
         self._opset = opset
         self._outputs = outputs
         self._stored: dict[str, onnx.TensorProto | onnx.SparseTensorProto] = {}
@@ -68,6 +69,12 @@ class Walk:
     def has(self, name: str) -> bool:
         return name in self.values or name in self._stored or name in self._lost
 
+    def is_lost(self, name: str) -> bool:
+        return name in self._lost
+
+    def is_computed(self, name: str) -> bool:
+        return isinstance(self.values.get(name), Layer)
+
     def find(self, name: str) -> NodeValue | None:
         """None after a refused node. Initializers are decoded on their first use."""
         if name not in self.values and name in self._stored:
@@ -85,6 +92,7 @@ class Walk:
                 waiting.append(self._announced(branch))
             else:
                 self._visit(proto)
+                self.visited.append(proto)
                 limits.LAYERS.check(len(self._layers))
                 limits.CONSTANT_ELEMENTS.check(self._constant_elements)
 
@@ -182,7 +190,7 @@ class Walk:
             rewired = layer.with_inputs([new.get(x, x) for x in layer.inputs])
             # The model names only the codes, but reports compare the values that they stand for.
             unnamed = node.proto.output[0] + DEQUANTIZED if isinstance(layer, KnownRange) else ""
-            new[layer] = replace(rewired, origin=origin, tensor=tensors.get(layer, unnamed))
+            new[layer] = replace(rewired, origin=rewired.origin or origin, tensor=tensors.get(layer, unnamed))
         self._layers.update(new.values())
         behind = tuple(dict.fromkeys(x for name in sources for x in self._inputs_behind.get(name, ())))
         for name, result in named:

@@ -6,6 +6,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields, replace
+from enum import Enum
 from functools import cache, cached_property
 from typing import Any, Self, dataclass_transform
 
@@ -115,4 +116,6 @@ def _layers_in(value: object) -> tuple[Layer, ...]:
 
 
 def _text(value: object) -> str:
+    if isinstance(value, Enum):
+        return value.name.lower()
     return f"[{shape_text(value.shape)}]" if isinstance(value, np.ndarray) else str(value)

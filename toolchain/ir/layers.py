@@ -1,6 +1,7 @@
 """The primitives that hold or compute values. Those that only move them are in `moves`."""
 
 from dataclasses import field
+from enum import IntEnum
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -219,12 +220,23 @@ class Bilinear(Layer):
         return y
 
 
+class Clipping(IntEnum):
+    """What a range may be cutting off, and so whether a rewrite may drop it."""
+
+    OUTLIERS = 0
+    """Only what calibration never saw."""
+    OUTLIERS_OR_AS_RELU = 1
+    """Some converters drop a ReLU, and leave its work to the range."""
+    ANYTHING = 2
+
+
 class KnownRange(Layer):
     """Clamps to a range on which the model already keeps this tensor in 8 bits, for all or each channel."""
 
     x: Layer
     low: Floats
     high: Floats
+    clips: Clipping = Clipping.ANYTHING
 
     def derive_shape(self) -> Shape:
         return self.x.shape

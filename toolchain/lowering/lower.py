@@ -19,7 +19,7 @@ from kpuc.toolchain.lowering.opening import input_value, require_takes_inputs
 from kpuc.toolchain.lowering.outlook import Outlook
 from kpuc.toolchain.lowering.rules.table import is_stripe
 from kpuc.toolchain.program.crossings import CodedInput
-from kpuc.toolchain.program.program import CpuReason, Program
+from kpuc.toolchain.program.program import CpuReason, Program, reasons_by_origin
 from kpuc.toolchain.statistics import Statistics
 from kpuc.toolchain.target import Target
 
@@ -66,7 +66,7 @@ class _Lowering:
         self.graph, self.b, self.spills = graph, b, spills
         self.outlook = Outlook(graph, statistics)
         self.values: dict[Layer, Value] = {}
-        self.reasons: dict[str, CpuReason] = {}
+        self.reasons: dict[Layer, CpuReason] = {}
 
     def program(self, coded_inputs: Sequence[bool]) -> Program:
         inputs = tuple(
@@ -83,7 +83,7 @@ class _Lowering:
             outputs=tuple(self.values[x].as_floats(self.b, is_output=True) for x in self.graph.outputs),
             output_names=self.graph.output_names,
             target=self.b.target,
-            cpu_reasons=self.reasons,
+            cpu_reasons=reasons_by_origin(self.graph, self.reasons),
         )
 
     def _lowered(self, layer: Layer) -> Value:
@@ -94,7 +94,7 @@ class _Lowering:
             return operands[0].reshaped(layer.shape)
         value, reason = Choice(self.b, self.outlook, layer, operands).best()
         if reason:
-            self.reasons |= dict.fromkeys(layer.origin, reason)
+            self.reasons[layer] = reason
         return value
 
     def _operand(self, x: Layer, reader: Layer) -> Value:

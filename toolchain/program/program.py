@@ -1,10 +1,12 @@
 """A graph of steps for one target."""
 
-from collections.abc import Container, Mapping
-from dataclasses import dataclass, field
+import re
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from kpuc.toolchain.errors import ModelError
+from kpuc.toolchain.ir.cuts import cut_before, last_layers, output_flags
 from kpuc.toolchain.ir.graph import Graph, upstream
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.moves import Move
@@ -20,6 +22,27 @@ class CpuReason:
 
     why: str
     advice: str = ""
+
+    def with_cut(self, outputs: Sequence[str]) -> "CpuReason":
+        """Advice that speaks of --output gets these flags. With none, it loses that clause."""
+        if outputs:
+            return replace(
+                self, advice=f"{self.advice.replace(' with --output', '')} Add: {output_flags(outputs)}"
+            )
+        return replace(self, advice=re.sub(r", or [^.]*--output[^.]*|[^.]*--output[^.]*\.", "", self.advice))
+
+
+def reasons_by_origin(graph: Graph, reasons: Mapping[Layer, CpuReason]) -> dict[str, CpuReason]:
+    """One cut serves all the layers that have one reason, if they are among the model's last."""
+    alike: dict[CpuReason, list[Layer]] = {}
+    for layer, reason in reasons.items():
+        if "--output" in reason.advice:
+            alike.setdefault(reason, []).append(layer)
+    last, advised = last_layers(graph) if alike else set(), dict(reasons)
+    for reason, layers in alike.items():
+        cut = reason.with_cut(cut_before(graph, last.intersection(layers)))
+        advised |= {layer: cut if layer in last else reason.with_cut(()) for layer in layers}
+    return {name: reason for layer, reason in advised.items() for name in layer.origin}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

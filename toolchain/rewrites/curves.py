@@ -9,6 +9,7 @@ from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import Binary, ChannelAffine, Constant, Curve, KnownRange
 from kpuc.toolchain.rewrites.driver import REACH
 from kpuc.toolchain.rewrites.formulas import composed, line, shortest
+from kpuc.toolchain.rewrites.known_ranges import needed_clamp
 from kpuc.toolchain.rewrites.patterns import along_channels, compact
 from kpuc.toolchain.rewrites.uses import Uses
 
@@ -39,7 +40,7 @@ def merge_curves(layer: Layer, uses: Uses) -> Layer | None:
 
 
 def fuse_branches(layer: Layer, uses: Uses) -> Layer | None:
-    """Arithmetic on two functions of one tensor, as in x * sigmoid(x)."""
+    """Arithmetic on two functions of one tensor, as in x * sigmoid(x). Ranges within it go."""
     if not isinstance(layer, Binary):
         return None
     left, right = _curves_above(layer.a), _curves_above(layer.b)
@@ -58,10 +59,10 @@ def merge_known_ranges(layer: Layer, uses: Uses) -> Layer | None:
         case KnownRange(x=KnownRange() as inner):
             bounds = np.broadcast_arrays(inner.low, inner.high, layer.low, layer.high)
             low, high = (np.asarray(np.clip(bound, *bounds[2:])) for bound in bounds[:2])
-            if (low == inner.low).all() and (high == inner.high).all():
+            if (low == inner.low).all() and (high == inner.high).all() and inner.clips >= layer.clips:
                 return inner
             if uses[inner] == 1:
-                return replace(inner, low=low, high=high)
+                return replace(inner, low=low, high=high, clips=max(inner.clips, layer.clips))
     return None
 
 
@@ -78,14 +79,16 @@ def known_range_to_clamp(layer: Layer, uses: Uses) -> Layer | None:
 def _curves_above(x: Layer) -> list[Layer]:
     """`x`, then each tensor that it is a function of."""
     chain = [x]
-    while isinstance(x, Curve) and len(chain) < REACH:
+    while isinstance(x, Curve | KnownRange) and len(chain) < REACH:
         chain.append(x := x.x)
     return chain
 
 
 def _formula(chain: list[Layer]) -> Expr | None:
     function: Expr | None = X
-    for curve in chain:
-        if function is not None and isinstance(curve, Curve):
-            function = composed(function, curve.function)
+    for layer in chain:
+        if function is None or (isinstance(layer, KnownRange) and layer.low.size > 1):
+            return None
+        assert isinstance(layer, Curve | KnownRange)
+        function = composed(function, layer.function if isinstance(layer, Curve) else needed_clamp(layer))
     return function

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -53,15 +54,15 @@ def hoist_curve(layer: Layer, uses: Uses) -> Layer | None:
             work = _Work((), lambda x: replace(layer, x=x), _TAKE_A_CURVE, pools)
         case KnownRange(x=x):
             bounds = tuple(along_channels(compact(bound), x.shape) for bound in (layer.low, layer.high))
-            work = _Work(bounds, _known_range, _TAKE_A_CURVE, ("max",))
+            work = _Work(bounds, partial(_known_range, layer), _TAKE_A_CURVE, ("max",))
         case _:
             return None
     return _above(x, work, uses, REACH, leaves_kpu=False)
 
 
-def _known_range(x: Layer, low: Array, high: Array) -> Layer:
+def _known_range(like: KnownRange, x: Layer, low: Array, high: Array) -> Layer:
     low, high = np.broadcast_arrays(compact(low), compact(high))
-    return KnownRange(x=x, low=low.copy(), high=high.copy())
+    return KnownRange(x=x, low=low.copy(), high=high.copy(), clips=like.clips)
 
 
 def _above(x: Layer, work: _Work, uses: Uses, reach: int, *, leaves_kpu: bool) -> Layer | None:

@@ -14,6 +14,7 @@ from kpuc.toolchain.rewrites.axes import (
     transposed,
     transposed_once,
 )
+from kpuc.toolchain.rewrites.driver import REACH
 from kpuc.toolchain.rewrites.patterns import is_map, is_planar, is_turned
 from kpuc.toolchain.rewrites.uses import Uses
 
@@ -38,6 +39,23 @@ def work_on_planes(layer: Layer, uses: Uses) -> Layer | None:
         return None
     planar = on_planes(layer)
     return None if planar is None else transpose(planar, TO_CHANNELS_LAST)
+
+
+def stay_on_planes(layer: Layer, uses: Uses) -> Layer | None:
+    """Work between a transpose to channels-last and its inverse needs neither, even if one is shared."""
+    if isinstance(layer, Transpose) and layer.order == TO_CHANNELS_FIRST:
+        return _planes_of(layer.x, uses, REACH)
+    return None
+
+
+def _planes_of(x: Layer, uses: Uses, reach: int) -> Layer | None:
+    if is_turned(x) or isinstance(x, Constant):
+        return transpose(x, TO_CHANNELS_FIRST)
+    if not reach or uses[x] > 1 or not x.inputs or isinstance(x, Softmax):
+        return None
+    operands = [_planes_of(each, uses, reach - 1) if len(each.shape) == 4 else None for each in x.inputs]
+    found = [each for each in operands if each is not None]
+    return transposed(x, TO_CHANNELS_FIRST, found) if len(found) == len(operands) else None
 
 
 def on_planes(layer: Layer) -> Layer | None:

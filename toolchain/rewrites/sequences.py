@@ -8,21 +8,23 @@ from kpuc.toolchain.ir.layers import Binary, ChannelAffine, Conv, Curve, KnownRa
 from kpuc.toolchain.ir.moves import Concat, Gather, Pad, Reshape, Slice, reshape
 from kpuc.toolchain.ir.windows import Window
 from kpuc.toolchain.rewrites.driver import REACH
-from kpuc.toolchain.rewrites.patterns import is_map, is_planar
+from kpuc.toolchain.rewrites.patterns import is_map, is_planar, is_turned
 from kpuc.toolchain.rewrites.uses import Uses
 
 _Item = TypeVar("_Item")
 
 
 def work_on_line_map(layer: Layer, uses: Uses) -> Layer | None:
-    """Work on 1×C×L, whose result becomes a map of one line, is done on such maps."""
+    """Work on 1×C×L or 1×L×C, whose result becomes a map of one line, is done on such maps."""
     if not isinstance(layer, Reshape) or not is_map(layer) or uses[work := layer.x] > 1:
         return None
-    if len(work.shape) != 3 or work.shape[:2] != layer.shape[:2] or 1 not in layer.shape[2:]:
+    new_axis = next((axis for axis in (2, 3, 1) if _inserted(work.shape, axis, 1) == layer.shape), None)
+    if new_axis is None or (not isinstance(work, Pad) and not _comes_from_map(work)):
         return None
-    if not isinstance(work, Pad) and not _comes_from_map(work):
+    if new_axis == 1 and (
+        isinstance(work, ChannelAffine) or (isinstance(work, KnownRange) and work.low.size > 1)
+    ):
         return None
-    new_axis = layer.shape.index(1, 2)
     operands = [reshape(x, _inserted(x.shape, new_axis, 1)) for x in work.inputs]
     match work:
         case Curve() | Binary() | ChannelAffine() | KnownRange():
@@ -58,7 +60,7 @@ def turn_window(layer: Layer, uses: Uses) -> Layer | None:
 def _comes_from_map(x: Layer) -> bool:
     for _ in range(REACH):
         if isinstance(x, Reshape):
-            return is_planar(x.x)
+            return is_planar(x.x) or is_turned(x.x)
         if not x.inputs:
             break
         x = x.inputs[0]

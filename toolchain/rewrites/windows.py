@@ -7,7 +7,7 @@ import numpy as np
 
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import Bilinear, Binary, Conv, Curve, KnownRange, Pool, Reduce
-from kpuc.toolchain.ir.moves import Concat, Gather, Nearest, Pad, nearest_sources
+from kpuc.toolchain.ir.moves import Concat, Gather, Nearest, Pad, Reshape, nearest_sources, reshape
 from kpuc.toolchain.ir.windows import Window
 from kpuc.toolchain.lowering.quotes import Quotes
 from kpuc.toolchain.rewrites.patterns import is_planar, is_pointwise, with_weights
@@ -65,6 +65,20 @@ def chain_max_pools(layer: Layer, uses: Uses) -> Layer | None:
     for _ in range(radius):
         result = Pool(x=result, kind="max", window=_same_padded(1))
     return result
+
+
+def repeat_to_gather(layer: Layer, uses: Uses) -> Layer | None:
+    """Keras upsamples by tiling a map along a fifth axis, which it then merges with the one before."""
+    if not isinstance(layer, Concat | Gather) or len(layer.shape) != 5 or len(set(layer.inputs)) > 1:
+        return None
+    x, axis = layer.inputs[0], layer.axis
+    if not isinstance(x, Reshape) or axis < 2 or x.shape[axis] != 1:
+        return None
+    if not all(isinstance(reader, Reshape) for reader in uses.readers(layer)):
+        return None
+    maps = reshape(x, x.shape[:axis] + x.shape[axis + 1 :])
+    indices = np.arange(x.shape[axis - 1]).repeat(layer.shape[axis])
+    return reshape(Gather(x=maps, axis=axis - 1, indices=indices), layer.shape)
 
 
 def gathers_to_nearest(layer: Layer, uses: Uses) -> Layer | None:

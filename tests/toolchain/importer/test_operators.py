@@ -82,6 +82,14 @@ CASES = {
         lambda n, x: n.Reshape(x, n.Tile(n.Cast(n.Sqrt([49.0]), to=TensorProto.INT64), [2])),
     ),
     "clipped sizes stay whole": (13, (2, 6), lambda n, x: n.Mul(x, n.Cast(n.Div(n.Clip(9, 0, 7), 2), to=1))),
+    "remainder": (13, MAP, lambda n, x: n.Mod(x, [0.3, -0.7, 1.0, 2.0, -0.1, 0.25], fmod=1)),
+    "batch norm with computed statistics": (
+        13,
+        MAP,
+        lambda n, x: n.BatchNormalization(
+            x, *n.random(2, 4), *(n.ReduceMean(each, axes=[0, 2, 3], keepdims=0) for each in (x, n.Abs(x)))
+        ),
+    ),
     "image scaler": (8, MAP, lambda n, x: n.ImageScaler(x, scale=0.5, bias=[1.0, 2.0, 3.0, 4.0])),
     "constant without an entry": (14, (3, 3), lambda n, x: n.Mul(x, n.Trilu(n.random(3, 3)))),
     "constant through layers": (13, MAP, lambda n, x: n.Mul(x, n.Softmax(n.Transpose(n.random(6, 5))))),
@@ -99,8 +107,11 @@ def test_operator_matches_onnxruntime(name):
 def test_a_curve_is_one_layer_and_survives_extreme_values(operator):
     sizes = np.concatenate([[0, 0.5, 1, 1.5, 2.5], np.geomspace(1e-6, 80, 60), [1e3, 1e10, 1e30]])
     x = np.concatenate([sizes, -sizes[1:]]).astype(np.float32)[None]
-    net = Net(20)
-    model = net.model(net.op(operator, net.input(x.size)))
+    retired = (
+        {"alpha": 0.5, "beta": 1.5} if operator in ("Affine", "ParametricSoftplus", "ScaledTanh") else {}
+    )
+    net = Net(8 if retired else 20)
+    model = net.model(net.op(operator, net.input(x.size), **retired))
     graph = import_model(model)
     assert [type(layer) for layer in graph.layers[1:]] == [Curve]
     np.testing.assert_allclose(evaluate(graph, [x])[0], run_onnxruntime(model, [x])[0], rtol=1e-5, atol=1e-6)

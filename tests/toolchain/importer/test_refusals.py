@@ -80,6 +80,24 @@ def test_external_data_that_is_short_missing_or_elsewhere(tmp_path):
         import_model(path)
 
 
+def test_external_data_is_followed_through_links_only_to_where_the_model_lies(tmp_path):
+    blobs, cache, other = folders = [tmp_path / name for name in ("blobs", "cache", "other")]
+    for folder in folders:
+        folder.mkdir()
+    onnx.save(
+        varied_model(), blobs / "net.onnx", save_as_external_data=True, location="data", size_threshold=0
+    )
+    try:
+        for link in (cache / "net.onnx", cache / "data", other / "data"):
+            link.symlink_to(blobs / link.name)
+    except OSError:
+        pytest.skip("this user may not make links")
+    assert import_model(cache / "net.onnx").outputs
+    (other / "net.onnx").write_bytes((blobs / "net.onnx").read_bytes())
+    with pytest.raises(ModelError, match="a link to a place outside the model's folder"):
+        import_model(other / "net.onnx")
+
+
 @pytest.mark.parametrize(("value", "word"), [(np.nan, "NaN"), (np.inf, "infinity")])
 def test_a_broken_weight_is_named_also_behind_folded_nodes(value, word):
     net = Net()
@@ -93,7 +111,7 @@ def test_all_problems_are_listed_and_the_cut_compiles():
     net = Net()
     x = net.Relu(net.input(1, 4, 6), name="body")
     kept, scores = net.Neg(x, name="kept"), net.Sigmoid(x, name="my scores")
-    odd = net.Relu(net.Atan(x, name="angle"), name="odd", unheard_of=1)
+    odd = net.Relu(net.Hardmax(x, name="angle"), name="odd", unheard_of=1)
     best = net.Cast(net.ArgMax(scores, name="best"), to=TensorProto.FLOAT)
     model = net.model(kept, odd, net.Mystery(best, name="last", domain="custom"))
     with pytest.raises(NodesRefused) as caught:
@@ -111,6 +129,10 @@ REFUSED = {
     "mode = magic": lambda n, x: n.Pad(x, [0] * 8, mode="magic"),
     "computes with int32": lambda n, x: n.Neg(n.Cast(x, to=TensorProto.INT32)),
     "has to be a constant": lambda n, x: n.Gather(x, n.Cast(x, to=TensorProto.INT64)),
+    "looks up by 'ids', which comes with the data": lambda n, x: n.Gather(
+        n.random(9, 4), n.input(1, 3, name="ids", dtype=np.int64)
+    ),
+    "classical machine learning": lambda n, x: n.TreeEnsembleRegressor(x, domain="ai.onnx.ml"),
     "random numbers": lambda n, x: n.Add(x, n.RandomNormal(shape=[1])),
     "cannot reshape 1x2x4x4 to 5x5": lambda n, x: n.Reshape(x, [5, 5]),
     "weights take 3 channels": lambda n, x: n.Conv(x, n.random(1, 3, 1, 1)),

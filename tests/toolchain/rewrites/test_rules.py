@@ -10,6 +10,7 @@ from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import (
     Bilinear,
     Binary,
+    Clipping,
     Constant,
     Curve,
     KnownRange,
@@ -25,6 +26,7 @@ from kpuc.toolchain.rewrites import (
     dense,
     hoisting,
     identities,
+    known_ranges,
     layout,
     picks,
     scores,
@@ -66,11 +68,26 @@ pyramid = Concat(parts=(source(1, 4, 32, 32, name="skip"), Nearest(x=deep, dims=
 
 
 def within(layer, low, high):
-    return KnownRange(x=layer, low=np.float32(low), high=np.float32(high))
+    return KnownRange(x=layer, low=np.float32(low), high=np.float32(high), clips=Clipping.OUTLIERS_OR_AS_RELU)
+
+
+def wide(layer):
+    """A range that clips nothing."""
+    return within(layer, [-99], [99])
 
 
 def sigmoid(layer):
     return Curve(x=layer, function=SIGMOID)
+
+
+def spelled_softmax(peak_axis, axis):
+    lowered = Binary(op="sub", a=conv, b=Reduce(x=conv, kind="max", axes=(peak_axis,)))
+    powers = Curve(x=lowered, function=apply("exp", X))
+    return Binary(op="div", a=powers, b=Reduce(x=powers, kind="sum", axes=(axis,)))
+
+
+loose = wide(conv)
+tiled = Concat(parts=(Reshape(x=conv, dims=(1, 4, 6, 1, 6)),) * 2, axis=3)
 
 
 def gather(layer, axis, *indices):
@@ -219,6 +236,27 @@ CASES = [
     ),
     Case(scores.softmax_of_two_to_sigmoid, Softmax(x=make.conv(deep, 3), axis=1), None),
     Case(scores.softmax_of_two_to_sigmoid, Softmax(x=make.conv(source(1, 8, 1, 1), 2), axis=1), None),
+    Case(scores.softmax_of_two_to_sigmoid, Softmax(x=wide(make.conv(x, 2)), axis=1), "Conv Curve"),
+    Case(scores.softmax_of_two_to_sigmoid, Softmax(x=within(make.conv(x, 2), [0], [9]), axis=1), None),
+    Case(scores.spelled_softmax, spelled_softmax(1, 1), "Conv Softmax"),
+    Case(scores.spelled_softmax, spelled_softmax(2, 1), "Conv Reduce Binary Softmax"),
+    Case(known_ranges.drop_inner_range, wide(sigmoid(loose)), "Conv Curve KnownRange", loose),
+    Case(known_ranges.drop_inner_range, wide(make.affine(loose)), "Conv ChannelAffine KnownRange", loose),
+    Case(known_ranges.drop_inner_range, wide(sigmoid(within(conv, [0], [6]))), "Conv Curve Curve KnownRange"),
+    Case(known_ranges.drop_inner_range, wide(make.affine(wide(relu))), None),
+    Case(known_ranges.drop_stray_range, wide(Pad(x=loose, pads=border)), "Conv KnownRange Pad"),
+    Case(known_ranges.drop_stray_range, within(halved(relu), [0], [99]), "Conv Curve Pool"),
+    Case(known_ranges.drop_stray_range, within(halved(loose), [0], [6]), "Conv KnownRange Pool Curve"),
+    Case(known_ranges.drop_stray_range, within(mul(conv, other), [-1], [1]), "Conv Conv Binary Curve"),
+    Case(known_ranges.drop_stray_range, wide(relu), None),
+    Case(known_ranges.drop_stray_range, wide(add(conv, other)), None),
+    Case(known_ranges.fold_past_range, make.conv(wide(affine), 4), "Conv", affine),
+    Case(known_ranges.fold_past_range, make.conv(within(affine, [0], [6]), 4), None),
+    Case(curves.fuse_branches, mul(loose, within(sigmoid(loose), [0], [0.997])), "Conv KnownRange Curve"),
+    Case(layout.stay_on_planes, channels_first(mul(sigmoid(last), last)), "Conv Curve Binary"),
+    Case(
+        windows.repeat_to_gather, Reshape(x=tiled, dims=(1, 4, 12, 6)), "Conv Gather Reshape Reshape", tiled
+    ),
     Case(sequences.work_on_line_map, Reshape(x=causal, dims=(1, 4, 1, 14)), "Conv Pad", causal),
     Case(
         sequences.work_on_line_map,

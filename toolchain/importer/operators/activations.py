@@ -16,6 +16,13 @@ _FLOAT32_MAX = 3.4e38
 
 CURVES: dict[str, tuple[Callable[..., Expr], dict[str, float]]] = {
     "Abs": (lambda: formulas.ABS, {}),
+    "Acos": (lambda: formulas.ACOS, {}),
+    "Acosh": (lambda: formulas.ACOSH, {}),
+    "Affine": (lambda alpha, beta: X * alpha + beta, {"alpha": 1.0, "beta": 0.0}),
+    "Asin": (lambda: formulas.ASIN, {}),
+    "Asinh": (lambda: formulas.ASINH, {}),
+    "Atan": (lambda: formulas.ATAN, {}),
+    "Atanh": (lambda: formulas.ATANH, {}),
     "Ceil": (lambda: apply("ceil", X), {}),
     "Celu": (lambda alpha: formulas.elu(alpha, alpha), {"alpha": 1.0}),
     "Cos": (lambda: apply("cos", X), {}),
@@ -30,9 +37,14 @@ CURVES: dict[str, tuple[Callable[..., Expr], dict[str, float]]] = {
     "Log": (lambda: log(X), {}),
     "Mish": (lambda: formulas.MISH, {}),
     "Neg": (lambda: -X, {}),
+    "ParametricSoftplus": (
+        lambda alpha, beta: alpha * formulas.SOFTPLUS.after(X * beta),
+        {"alpha": 1.0, "beta": 1.0},
+    ),
     "Reciprocal": (lambda: 1 / X, {}),
     "Relu": (lambda: RELU, {}),
     "Round": (lambda: formulas.ROUND_TO_EVEN, {}),
+    "ScaledTanh": (lambda alpha, beta: alpha * formulas.TANH.after(X * beta), {"alpha": 1.0, "beta": 1.0}),
     "Selu": (
         lambda alpha, gamma: gamma * formulas.elu(alpha),
         {"alpha": 1.6732632423543772, "gamma": 1.0507009873554805},

@@ -15,11 +15,13 @@ from kpuc.toolchain.importer.algebra import (
     multiply,
     scalar_value,
     shaped,
+    subtract,
     with_rank,
 )
 from kpuc.toolchain.importer.node import OnnxNode
+from kpuc.toolchain.importer.problems import Unsupported
 from kpuc.toolchain.importer.registry import imports
-from kpuc.toolchain.ir.expression import X, clamp
+from kpuc.toolchain.ir.expression import Expr, X, clamp
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import BinaryOp
 
@@ -55,6 +57,18 @@ def total(node: OnnxNode) -> Layer:
 @imports("Mean")
 def mean(node: OnnxNode) -> Layer:
     return divide(total(node), len(node.values))
+
+
+@imports("Mod", note="Of floats, with fmod = 1")
+def remainder(node: OnnxNode) -> Layer:
+    if not node.attribute("fmod", 0):
+        raise Unsupported("fmod = 0 is not supported", "Export the model with fmod = 1.")
+    return left_over(*operands(node), formulas.TRUNCATE)
+
+
+def left_over(a: Layer, b: Layer, whole: Expr) -> Layer:
+    """`whole` rounds the quotient."""
+    return subtract(a, multiply(curve(divide(a, b), whole), b))
 
 
 @imports("Pow")

@@ -19,14 +19,14 @@ from kpuc.toolchain.ir.moves import reshape
 @imports("Gemm")
 def gemm(node: OnnxNode) -> Layer:
     node.ignore("broadcast")  # Before opset 7 it allowed what is now always allowed.
-    a, b = (_swapped(node.input(i), node.attribute(name, 0)) for i, name in enumerate(("transA", "transB")))
+    a, b = (swapped(node.input(i), node.attribute(name, 0)) for i, name in enumerate(("transA", "transB")))
     alpha, beta = node.attribute("alpha", 1.0), node.attribute("beta", 1.0)
     y = matrix_product(a, scale(b, alpha)) if isinstance(b, Constant) else scale(matrix_product(a, b), alpha)
     node.ignore(2)  # Where beta is zero.
     return add(y, scale(node.input(2), beta)) if node.has_input(2) and beta else y
 
 
-def _swapped(x: Layer, wanted: int) -> Layer:
+def swapped(x: Layer, wanted: int) -> Layer:
     axes = range(len(x.shape))
     return transpose(x, [*axes[:-2], *axes[-2:][::-1]]) if wanted else x
 

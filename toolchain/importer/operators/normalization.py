@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from kpuc.toolchain.importer import formulas
-from kpuc.toolchain.importer.algebra import add, curve, divide, multiply, subtract
+from kpuc.toolchain.importer.algebra import add, curve, divide, multiply, shaped, subtract
 from kpuc.toolchain.importer.node import OnnxNode, wrap_axis
 from kpuc.toolchain.importer.operators.pooling import pool
 from kpuc.toolchain.importer.operators.reduction import log_of_summed_exponentials, lp_norm, reduce
@@ -24,12 +24,15 @@ EVAL_MODE = "Export the model in eval mode."
 
 @imports("Softmax", "LogSoftmax")
 def softmax(node: OnnxNode) -> Layer:
-    x = rows = node.input(0)
-    rank = len(x.shape)
-    axis = node.axis(-1 if node.opset >= 13 or rank == 1 else 1, rank)
-    if node.opset < 13 and math.prod(x.shape[axis + 1 :]) > 1:  # It then covered all later axes too.
+    return softmax_of(node, node.input(0), node.opset)
+
+
+def softmax_of(node: OnnxNode, x: Layer, opset: int) -> Layer:
+    rows, rank = x, len(x.shape)
+    axis = node.axis(-1 if opset >= 13 or rank == 1 else 1, rank)
+    if opset < 13 and math.prod(x.shape[axis + 1 :]) > 1:  # It then covered all later axes too.
         rows = reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:])))
-    if node.proto.op_type == "Softmax":
+    if node.proto.op_type != "LogSoftmax":
         return reshape(Softmax(x=rows, axis=axis), x.shape)
     lowered = subtract(rows, reduce(rows, "max", [axis]))
     return reshape(subtract(lowered, log_of_summed_exponentials(lowered, [axis])), x.shape)
@@ -40,6 +43,8 @@ def batch_normalization(node: OnnxNode) -> Layer:
     node.require("training_mode", 0, remedy=EVAL_MODE)
     node.ignore("momentum", "is_test", "spatial")  # `spatial` shows in the shape of the statistics.
     x = node.input(0)
+    if any(isinstance(value, Layer) for value in node.values[1:]):
+        return _with_computed_statistics(node, x)
     gamma, beta, mean, variance = (node.floats(index).astype(np.float64) for index in (1, 2, 3, 4))
     variance = variance + node.attribute("epsilon", 1e-5)
     if np.any(variance <= 0):
@@ -49,6 +54,15 @@ def batch_normalization(node: OnnxNode) -> Layer:
     if scale.ndim > 1 or len(x.shape) == 1:
         return add(multiply(x, scale), offset)
     return _affine(x, scale, offset, Moments(mean, variance))
+
+
+def _with_computed_statistics(node: OnnxNode, x: Layer) -> Layer:
+    """That is how tf2onnx writes Keras's LayerNormalization."""
+    gamma, beta, mean, variance = (
+        shaped(each, each.shape + (1,) * (len(x.shape) - 1 - len(each.shape))) for each in node.inputs()[1:]
+    )
+    inverse_deviation = curve(variance, apply("rsqrt", X + node.attribute("epsilon", 1e-5)))
+    return add(multiply(subtract(x, mean), multiply(inverse_deviation, gamma)), beta)
 
 
 @imports("ImageScaler", note="Left ONNX with opset 10; old Tiny YOLO files have it")
@@ -61,7 +75,7 @@ def image_scaler(node: OnnxNode) -> Layer:
 @imports("InstanceNormalization")
 def instance_normalization(node: OnnxNode) -> Layer:
     x = node.input(0)
-    y, _, _ = _standardized(node, x, range(2, len(x.shape)))
+    y, _, _ = standardized(node, x, range(2, len(x.shape)))
     return _affine(y, node.floats(1), node.floats(2))
 
 
@@ -69,7 +83,7 @@ def instance_normalization(node: OnnxNode) -> Layer:
 def group_normalization(node: OnnxNode) -> Layer:
     node.ignore("stash_type")  # Everything is float32.
     x, groups = node.input(0), node.needed("num_groups")
-    y, _, _ = _standardized(node, reshape(x, (x.shape[0], groups, math.prod(x.shape[1:]) // groups)), [2])
+    y, _, _ = standardized(node, reshape(x, (x.shape[0], groups, math.prod(x.shape[1:]) // groups)), [2])
     # Opset 18 has one scale for each group, and opset 21 one for each channel.
     scale, offset = (node.floats(index).repeat(x.shape[1] // node.shape(index)[0]) for index in (1, 2))
     return _affine(reshape(y, x.shape), scale, offset)
@@ -77,12 +91,12 @@ def group_normalization(node: OnnxNode) -> Layer:
 
 @imports("LayerNormalization")
 def layer_normalization(node: OnnxNode) -> list[Layer]:
-    y, mean, inverse_deviation = _standardized(node, node.input(0), _trailing_axes(node))
+    y, mean, inverse_deviation = standardized(node, node.input(0), _trailing_axes(node))
     y = multiply(y, node.input(1))
     return [add(y, node.input(2)) if node.has_input(2) else y, mean, inverse_deviation]
 
 
-@imports("RMSNormalization")
+@imports("RMSNormalization", "SimplifiedLayerNormalization")
 def rms_normalization(node: OnnxNode) -> Layer:
     x = node.input(0)
     return multiply(multiply(x, _inverse_rms(node, x, _trailing_axes(node))), node.input(1))
@@ -122,17 +136,19 @@ def _trailing_axes(node: OnnxNode) -> range:
     return range(node.axis(-1, rank), rank)
 
 
-def _standardized(node: OnnxNode, x: Layer, axes: Sequence[int]) -> tuple[Layer, Layer, Layer]:
+def standardized(
+    node: OnnxNode, x: Layer, axes: Sequence[int], epsilon: float = 1e-5
+) -> tuple[Layer, Layer, Layer]:
     """The result, the mean, and the inverse of the deviation."""
     mean = reduce(x, "mean", axes)
     centred = subtract(x, mean)
-    inverse_deviation = _inverse_rms(node, centred, axes)
+    inverse_deviation = _inverse_rms(node, centred, axes, epsilon)
     return multiply(centred, inverse_deviation), mean, inverse_deviation
 
 
-def _inverse_rms(node: OnnxNode, x: Layer, axes: Sequence[int]) -> Layer:
+def _inverse_rms(node: OnnxNode, x: Layer, axes: Sequence[int], epsilon: float = 1e-5) -> Layer:
     mean_square = reduce(curve(x, formulas.SQUARE), "mean", axes)
-    return curve(mean_square, apply("rsqrt", X + node.attribute("epsilon", 1e-5)))
+    return curve(mean_square, apply("rsqrt", X + node.attribute("epsilon", epsilon)))
 
 
 def _affine(x: Layer, scale: Floats, offset: Floats, running: Moments | None = None) -> Layer:

@@ -27,7 +27,11 @@ def max_pool(node: OnnxNode) -> Layer:
 
 @imports("AveragePool")
 def average_pool(node: OnnxNode) -> Layer:
-    x, slides = node.input(0), _slides(node)
+    return averaged(node, node.input(0))
+
+
+def averaged(node: OnnxNode, x: Layer) -> Layer:
+    slides = _slides(node)
     pads = [slide.pads for slide in sliding.padded_slides(node, node.needed("kernel_shape"))]
     counts_padding = node.attribute("count_include_pad", 0)
     if counts_padding and any(s.dilation > 1 and s.pads != own for s, own in zip(slides, pads, strict=True)):

@@ -1,5 +1,7 @@
 """Models that are already quantized. Their weights become floats, and their ranges are kept as known."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from kpuc.toolchain.importer import formulas
@@ -16,15 +18,20 @@ from kpuc.toolchain.importer.algebra import (
 )
 from kpuc.toolchain.importer.node import NodeValue, OnnxNode
 from kpuc.toolchain.importer.operators.convolution import NOTE, convolve
+from kpuc.toolchain.importer.operators.normalization import softmax_of
+from kpuc.toolchain.importer.operators.pooling import averaged
 from kpuc.toolchain.importer.operators.reduction import reduce
 from kpuc.toolchain.importer.problems import GIVE_FLOAT_MODEL, Refusal, Unsupported
 from kpuc.toolchain.importer.registry import imports
 from kpuc.toolchain.importer.tensors import FLOAT, Dtype, element_type
 from kpuc.toolchain.ir.arrays import Array, Floats, Shape, along
+from kpuc.toolchain.ir.expression import SIGMOID, X, clamp
 from kpuc.toolchain.ir.layer import Layer
-from kpuc.toolchain.ir.layers import Binary, Constant, KnownRange
+from kpuc.toolchain.ir.layers import Binary, Clipping, Constant, KnownRange, Pool
+from kpuc.toolchain.ir.moves import Move, Pad
 
 _NOTE = "Keeps the range; kpuc rounds by itself"
+_MOST_MOVES = 32
 _SMALL_RANGES = {"int2": (-2, 1), "uint2": (0, 3), "int4": (-8, 7), "uint4": (0, 15)}
 
 
@@ -67,6 +74,24 @@ def quantized_arithmetic(node: OnnxNode) -> Layer:
     return quantized(node, combine(dequantized(node, 0), dequantized(node, 3)), 6, node.dtype(0))
 
 
+@imports("com.microsoft.QLinearSigmoid", "com.microsoft.QLinearLeakyRelu", any_type=True)
+def quantized_curve(node: OnnxNode) -> Layer:
+    is_sigmoid = node.proto.op_type == "QLinearSigmoid"
+    function = SIGMOID if is_sigmoid else formulas.leaky_relu(node.attribute("alpha", 0.01))
+    return quantized(node, curve(dequantized(node, 0), function), 3, node.dtype(0))
+
+
+@imports("com.microsoft.QLinearSoftmax", any_type=True)
+def quantized_softmax(node: OnnxNode) -> Layer:
+    return quantized(node, softmax_of(node, dequantized(node, 0), node.needed("opset")), 3, node.dtype(0))
+
+
+@imports("com.microsoft.QLinearAveragePool", any_type=True)
+def quantized_pool(node: OnnxNode) -> Layer:
+    node.choice("channels_last", 0)
+    return quantized(node, averaged(node, dequantized(node, 0)), 3, node.dtype(0))
+
+
 @imports("com.microsoft.QLinearGlobalAveragePool", any_type=True)
 def quantized_global_pool(node: OnnxNode) -> Layer:
     node.choice("channels_last", 0)
@@ -100,12 +125,13 @@ def quantized(node: OnnxNode, x: Layer, scale_index: int, dtype: Dtype) -> Layer
     lowest, highest = _code_range(dtype)
     low, high = (lowest - zero) * scale, (highest - zero) * scale
     if highest - lowest == 255 and (low.size == 1 or low.shape[1:2] == (low.size,)):
-        x = KnownRange(x=x, low=low.ravel(), high=high.ravel())
+        x = KnownRange(x=x, low=low.ravel(), high=high.ravel(), clips=Clipping.OUTLIERS_OR_AS_RELU)
     else:
         x = binary("min", binary("max", x, low), high)
     steps = divide(x, scale)
     if {"", "Cast"}.intersection(node.readers):
-        steps = curve(steps, formulas.ROUND_TO_EVEN)
+        # The range may not last until lowering, and no code lies outside its type.
+        return curve(add(curve(steps, formulas.ROUND_TO_EVEN), zero), clamp(X, lowest, highest))
     return add(steps, zero)
 
 
@@ -113,13 +139,33 @@ def dequantized(node: OnnxNode, index: int, axis: int = 1) -> Layer:
     """The values of the codes in this input, whose scale and zero point are the next two inputs."""
     codes = node.input(index)
     scale, zero = _grid(node, index + 1, codes.shape, axis)
+    if isinstance(codes, Constant):
+        return Constant(value=np.asarray((codes.value - zero) * scale, np.float32))
+    return _before_quantizing(codes, scale, zero, {}) or multiply(subtract(codes, zero), scale)
+
+
+def _before_quantizing(
+    codes: Layer, scale: Floats, zero: Floats, seen: dict[Layer, Layer | None]
+) -> Layer | None:
+    """The values that were quantized to this grid, moved and pooled as their codes have been since."""
     match codes:
         case Binary(op="add", a=Binary(op="div", a=x, b=Constant(value=step)), b=Constant(value=shift)):
-            if np.all(step == scale) and np.all(shift == zero):
-                return x
-        case Constant():
-            return Constant(value=np.asarray((codes.value - zero) * scale, np.float32))
-    return multiply(subtract(codes, zero), scale)
+            return x if np.all(step == scale) and np.all(shift == zero) else None
+        case Move() | Pool(kind="max") if codes in seen:
+            return seen[codes]
+        case Move() | Pool(kind="max") if scale.size == 1 and len(seen) < _MOST_MOVES:
+            seen[codes] = None
+            operands = [_before_quantizing(x, scale, zero, seen) for x in codes.inputs]
+            if any(operands):
+                pairs = zip(operands, codes.inputs, strict=True)
+                moved = codes.with_inputs([x or multiply(subtract(own, zero), scale) for x, own in pairs])
+                seen[codes] = (
+                    replace(moved, value=float((moved.value - zero) * scale))
+                    if isinstance(moved, Pad)
+                    else moved
+                )
+            return seen[codes]
+    return None
 
 
 def _grid(node: OnnxNode, index: int, shape: Shape, axis: int = 1) -> tuple[Floats, Floats]:

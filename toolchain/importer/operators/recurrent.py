@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kpuc.toolchain.importer import formulas
 from kpuc.toolchain.importer.algebra import (
     add,
     as_layer,
@@ -33,10 +32,7 @@ Step = Callable[[Layer, State], State]
 """Takes one time step's input, already multiplied by its weights."""
 
 LAYERS_PER_STEP = 20
-_ACTIVATIONS = {name.lower(): each for name, each in CURVES.items()} | {
-    "affine": (lambda alpha, beta: X * alpha + beta, {"alpha": 1.0, "beta": 0.0}),
-    "scaledtanh": (lambda alpha, beta: alpha * formulas.TANH.after(X * beta), {"alpha": 1.0, "beta": 1.0}),
-}
+_ACTIVATIONS = {name.lower(): each for name, each in CURVES.items()}
 
 
 @dataclass(frozen=True, kw_only=True)

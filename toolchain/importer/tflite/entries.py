@@ -17,7 +17,7 @@ from kpuc.toolchain.importer.tensors import FLOAT, element_type
 from kpuc.toolchain.ir.expression import RELU, Expr, X, clamp
 from kpuc.toolchain.ir.graph import upstream
 from kpuc.toolchain.ir.layer import Layer
-from kpuc.toolchain.ir.layers import Constant, KnownRange
+from kpuc.toolchain.ir.layers import Clipping, Constant, KnownRange
 from kpuc.toolchain.ir.moves import Transpose
 from kpuc.toolchain.rewrites.axes import TO_CHANNELS_FIRST, TO_CHANNELS_LAST
 from kpuc.toolchain.rewrites.layout import on_planes
@@ -83,6 +83,7 @@ def on_maps(node: OnnxNode, operator: str, x: Layer, *others: NodeValue | None, 
 
 def _finished(node: OnnxNode, y: NodeValue, function: Expr) -> NodeValue:
     ends: tuple[float, ...] = node.attribute("result_range", ())
+    clips = Clipping.OUTLIERS_OR_AS_RELU if node.attribute("range_may_rectify", 0) else Clipping.OUTLIERS
     if not isinstance(y, Layer):
         if function == X:
             return np.asarray(y, node.layer_type())
@@ -91,7 +92,8 @@ def _finished(node: OnnxNode, y: NodeValue, function: Expr) -> NodeValue:
     if node.is_constant:
         return y
     if ends:
-        y = KnownRange(x=y, low=np.array(ends[:1], np.float32), high=np.array(ends[1:], np.float32))
+        low, high = np.array(ends, np.float32).reshape(2, 1)
+        y = KnownRange(x=y, low=low, high=high, clips=clips)
     return _channels_first(y, node)
 
 

@@ -18,6 +18,7 @@ from onnx import helper, numpy_helper
 
 from kpuc.toolchain.importer.limits import CONSTANT_ELEMENTS, NODES
 from kpuc.toolchain.importer.structure import TFLITE_DOMAIN
+from kpuc.toolchain.importer.tflite.dilation import restore_dilations
 from kpuc.toolchain.importer.tflite.tensors import Damaged, Flatbuffer, Tensor, enum_names, read_tensors
 from kpuc.toolchain.ir.layer import DEQUANTIZED
 
@@ -56,6 +57,7 @@ def tflite_as_onnx(data: bytes) -> onnx.ModelProto:
     """
     try:
         graph = _graph(Flatbuffer(data))
+        restore_dilations(graph)
     except _PARSING_ERRORS as error:
         raise Damaged("an offset or a length in it leads nowhere") from error
     opsets = [helper.make_opsetid("", _OPSET), helper.make_opsetid(TFLITE_DOMAIN, 1)]
@@ -130,6 +132,8 @@ def _node(file: Flatbuffer, operator: Any, operands: list[str], results: list[Te
     options["result_type"] = onnx.TensorProto.FLOAT if first.is_quantized else first.onnx_type
     if first.is_quantized and first.dtype.itemsize == 1:
         options["result_range"] = first.real_range
+        # Only the converter of uint8 files drops activations, but anyone may leave one off a layer.
+        options["range_may_rectify"] = first.dtype == np.uint8 or "CONV" in kind or kind == "FULLY_CONNECTED"
     node = helper.make_node(kind, operands, [x.name for x in results], first.name, domain=TFLITE_DOMAIN)
     node.attribute.extend(helper.make_attribute(*each) for each in options.items())
     return node

@@ -7,6 +7,7 @@ import numpy as np
 from kpuc.toolchain.importer import formulas
 from kpuc.toolchain.importer.algebra import add, curve, divide, multiply, shaped, subtract
 from kpuc.toolchain.importer.node import NodeValue, OnnxNode, wrap_axis
+from kpuc.toolchain.importer.operators.arithmetic import left_over
 from kpuc.toolchain.importer.operators.reduction import lp_norm, reduce
 from kpuc.toolchain.importer.tflite.entries import as_onnx, builtin, integers, on_maps, operands
 from kpuc.toolchain.ir.expression import X, apply, clamp
@@ -80,7 +81,9 @@ def floor_divide(node: OnnxNode) -> NodeValue:
 
 @builtin("FLOOR_MOD")
 def floor_remainder(node: OnnxNode) -> NodeValue:
-    return as_onnx(node, "Mod", *operands(node))
+    if node.is_constant:
+        return as_onnx(node, "Mod", *operands(node))
+    return left_over(node.input(0), node.input(1), apply("floor", X))
 
 
 @builtin("ATAN2")
