@@ -83,7 +83,7 @@ def build(
 
     report("Importing", 0, 1)
     graph = read_graph(model, input_shape, output, bind)
-    options = replace(options, labels=read_labels(labels, [x.shape for x in graph.outputs]))
+    options = replace(options, labels=read_labels(labels, [x.shape for x in graph.outputs], warnings.append))
     sources = (model, config, dataset, labels, *(bind or {}).values())
     dumps: dict[Path, str] = {}
 

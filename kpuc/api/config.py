@@ -5,11 +5,13 @@ import functools
 import inspect
 import os
 import tomllib
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
-from kpuc.api.options import PathLike
+from kpuc.api.options import PathLike, Warn
+from kpuc.data.text import read_text
 from kpuc.toolchain.errors import OptionError
 
 _P = ParamSpec("_P")
@@ -17,7 +19,6 @@ _Result = TypeVar("_Result")
 _Reader = Callable[[Any, Path], Any]
 """Is given a value and the file's folder. It raises TypeError, with what it expects."""
 
-_MOST_BYTES = 1 << 20
 COMMAND_LINE_ONLY = ("out", "json")
 
 
@@ -95,10 +96,10 @@ KEYS: dict[str, _Reader] = {
 }
 
 
-def read_config(path: PathLike) -> dict[str, Any]:
+def read_config(path: PathLike, warn: Warn = warnings.warn) -> dict[str, Any]:
     """By the keywords of `kpuc.build`, and `out` and `json`."""
     settings = {}
-    for key, value in _document(Path(path)).items():
+    for key, value in _document(Path(path), warn).items():
         keyword = key.lstrip("-").replace("-", "_")
         if keyword not in KEYS:
             raise OptionError(f"{path} has '{key}', which is no flag of `kpuc build`", _hint(keyword, value))
@@ -126,17 +127,9 @@ def configurable(build: Callable[_P, _Result]) -> Callable[_P, _Result]:
     return configured
 
 
-def _document(path: Path) -> dict[str, Any]:
+def _document(path: Path, warn: Warn) -> dict[str, Any]:
     try:
-        with path.open("rb") as file:
-            content = file.read(_MOST_BYTES + 1)
-        if len(content) > _MOST_BYTES:
-            raise OptionError(f"{path} is too large for a file of flags", "Check the path.")
-        return tomllib.loads(content.decode("utf-8-sig"))
-    except OSError as error:
-        raise OptionError(f"cannot read {path}: {error.strerror}", "Check the path.") from None
-    except UnicodeDecodeError:
-        raise OptionError(f"{path} is not UTF-8 text, as TOML must be", "Save it as UTF-8.") from None
+        return tomllib.loads(read_text(path, warn))
     except (ValueError, RecursionError) as error:
         remedy = """Write lines such as firmware = "maixpy". A path with \\ in it needs 'single quotes'."""
         raise OptionError(f"{path} is not valid TOML: {error}", remedy) from None

@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from kpuc.api.labelling import ClassNames, read_labels
 from kpuc.api.locating import kmodel_files, refuse_overwriting
 from kpuc.api.model import Model, load
-from kpuc.api.options import PathLike, Size, read_firmware, read_ram
+from kpuc.api.options import PathLike, Size, Warn, read_firmware, read_ram
 from kpuc.emitters.flash import MODELS_START
 from kpuc.files import write_files
 from kpuc.packaging import package as packaging
@@ -34,12 +35,13 @@ def package(
         require_streaming(profile)
     listed = [models] if isinstance(models, Model | str | os.PathLike) else list(models)
     loaded = [model if isinstance(model, Model) else load(model) for model in listed]
+    doubts: list[str] = []
     result = packaging.package_models(
         [
             packaging.Model(
                 Path(model.name).stem, model.data, model.sidecar, names, from_flash or model.from_flash
             )
-            for model, names in zip(loaded, _labels_of_each(loaded, labels), strict=True)
+            for model, names in zip(loaded, _labels_of_each(loaded, labels, doubts.append), strict=True)
         ],
         profile,
         address=MODELS_START if address is None else address,
@@ -51,16 +53,18 @@ def package(
     paths = [file for each in listed if not isinstance(each, Model) for file in kmodel_files(Path(each))]
     refuse_overwriting(changed, [*paths, labels])
     write_files(changed)
-    return result
+    return replace(result, warnings=(*dict.fromkeys(doubts), *result.warnings))
 
 
-def _labels_of_each(models: list[Model], labels: ClassNames | None) -> list[tuple[str, ...]]:
+def _labels_of_each(models: list[Model], labels: ClassNames | None, warn: Warn) -> list[tuple[str, ...]]:
     """Of several models, those that are no classifiers do without."""
     if labels is None:
         return [()] * len(models)
     shapes = [[port.shape for port in model.outputs] for model in models]
     any_classifier = any(map(class_count, shapes))
-    return [read_labels(labels, each) if class_count(each) or not any_classifier else () for each in shapes]
+    return [
+        read_labels(labels, each, warn) if class_count(each) or not any_classifier else () for each in shapes
+    ]
 
 
 def _holds(path: Path, content: bytes) -> bool:

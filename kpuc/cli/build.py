@@ -36,8 +36,8 @@ def build(model: Path, config: Path | None, as_json: bool, **options: Any) -> No
     from kpuc.api.config import read_config
     from kpuc.api.locating import external_data_files, refuse_overwriting
 
-    with reporting(as_json=as_json):
-        stored = read_config(config) if config else {}
+    with reporting(as_json=as_json) as terminal:
+        stored = read_config(config, terminal.warn) if config else {}
     as_json = stored.pop("json", False) or as_json
     source_of = get_current_context().get_parameter_source
     options |= {key: value for key, value in stored.items() if source_of(key) == ParameterSource.DEFAULT}

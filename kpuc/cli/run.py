@@ -53,7 +53,7 @@ def run(
     with reporting() as terminal:
         loaded = kpuc.load(model)
         runner = loaded.runner(backend, threads, half)
-        names = read_labels(labels, [port.shape for port in runner.outputs]) or loaded.labels
+        names = read_labels(labels, [port.shape for port in runner.outputs], terminal.warn) or loaded.labels
         sources = [*kmodel_files(model), *inputs, labels]
         earlier = load_trace(compare) if compare else None
         sources += compare.iterdir() if compare else ()
