@@ -186,3 +186,13 @@ def test_the_summary_says_where_a_files_bytes_go_when_it_is_well_over_its_weight
     assert (sum(parts.values()), parts["weights"]) == (len(model.data), 200 * (3 + 9 + 4))
     assert "weights added to keep work on the KPU" in " ".join(model.summary().split())
     assert "for the model's weights" not in kpuc.build(heavy(100), PICTURES).summary()
+
+
+def test_a_price_on_layers_gets_a_long_file_within_the_kept_bytes(monkeypatch):
+    net = Net()
+    x = net.Relu(net.conv(net.input(1, 3, 8, 8), 8))
+    model = net.model(net.conv(net.Relu(net.conv(x, 8, 7, group=8)), 8, 1))
+    usual = read_kmodel(kpuc.build(model, PICTURES, firmware="maixpy", from_flash=True).data)
+    monkeypatch.setattr("kpuc.toolchain.streaming.KEPT_BYTES", usual.bodies[0].start - 1)
+    shorter = read_kmodel(kpuc.build(model, PICTURES, firmware="maixpy", from_flash=True).data)
+    assert len(shorter.layers) < len(usual.layers)
