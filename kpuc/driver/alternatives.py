@@ -37,7 +37,7 @@ def alternatives(
             plan = planned(graph, other, load_samples, thrifts=thrifts)
         except (NothingFits, UserError):
             return None
-        return Alternative(other, plan.fits_with_camera) if plan.outputs_readable else None
+        return Alternative(other, plan.fits_with_camera) if plan.serves_scripts else None
 
     firmwares = list(FIRMWARES.values()) if options.ram_is_stock else [options.firmware]
     yield from filter(None, (tried(firmware, from_flash=False) for firmware in firmwares))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import product
 
 from kpuc.allocator.memory_map import MemoryMap, plan_memory
 from kpuc.driver.streams import planned_stream, streamable
@@ -45,8 +46,6 @@ class NothingFits(Exception):
     too_large_bytes: int = 0
     """Of a file, or of its weights alone, that has no room whatever else it needs."""
     weight_bytes: int = 0
-    reserve_bytes: int = 0
-    """What a script takes from the budget."""
 
 
 def best_candidate(
@@ -70,8 +69,8 @@ def best_candidate(
                 failures.oversized.append(found)
             if len(failures.oversized) == known:
                 break
-        for found in failures.oversized:
-            if rooms and found.heap_bytes <= rooms.alone:
+        for room, found in product(rooms or (), failures.oversized):
+            if found.heap_bytes <= room:
                 return found
     raise failures
 

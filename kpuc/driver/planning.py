@@ -40,7 +40,8 @@ class PlannedBuild:
     weight_bytes: int
     """Of the model's own weights, at the build's precision."""
     fits_with_camera: bool
-    outputs_readable: bool
+    serves_scripts: bool
+    """A program on this firmware can supply the input, and read every output."""
     warnings: tuple[str, ...]
 
 
@@ -90,8 +91,7 @@ def planned(
             graph, quiet, targets, rooms, from_flash=options.from_flash, thrifts=thrifts
         )
     except NothingFits as failures:
-        reserve_bytes = (options.ram_bytes or 0) - rooms.alone if rooms else 0
-        raise replace(failures, weight_bytes=weight_bytes, reserve_bytes=reserve_bytes) from None
+        raise replace(failures, weight_bytes=weight_bytes) from None
     if options.from_flash and candidate.memory.file_bytes > MOST_MODEL_BYTES:
         raise NothingFits(too_large_bytes=candidate.memory.file_bytes, weight_bytes=weight_bytes)
     if dump:
@@ -104,7 +104,8 @@ def planned(
         joined=joined,
         weight_bytes=weight_bytes,
         fits_with_camera=rooms is None or candidate.heap_bytes <= rooms.with_camera,
-        outputs_readable=_outputs_readable(graph, exchange, options.firmware),
+        serves_scripts=_outputs_readable(graph, exchange, options.firmware)
+        and (rooms is None or candidate.heap_bytes <= rooms.with_script),
         warnings=tuple(warnings),
     )
 

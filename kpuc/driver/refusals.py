@@ -53,10 +53,7 @@ def _too_large(failures: NothingFits, graph: Graph, options: BuildOptions) -> tu
         held = least.stream.buffer_bytes(1) if least.stream else least.memory.file_bytes
         working = least.heap_bytes - held
         parts = f"{held:,} {'to stream its' if least.stream else 'for its weights and'} layers"
-        parts += f", {working:,} to work in"
-        parts += f", {failures.reserve_bytes:,} for a script to feed it" * bool(failures.reserve_bytes)
-        working += failures.reserve_bytes
-        need = f"the model needs {held + working:,} bytes ({parts})"
+        need = f"the model needs {least.heap_bytes:,} bytes ({parts}, {working:,} to work in)"
     elif failures.unstreamable:
         stream = min(failures.unstreamable, key=lambda each: each.table_bytes)
         cause = (

@@ -143,6 +143,8 @@ def _flashed(name: str, model: Model, inspection: Inspection, placement: Placeme
     verdict, outputs = _verdict(inspection), inspection.outputs
     if len(inspection.inputs) != 1:
         return f"it has {len(inspection.inputs)} inputs, and the firmware feeds one"
+    if not verdict.heap.fits_with_script:
+        return "the heap has no room for its input"
     if not verdict.readable_outputs:
         return f"{inspection.firmware.title} can read none of its outputs"
     if not all(port.elements for port in (*inspection.inputs, *outputs)):

@@ -15,6 +15,7 @@ _REMARKS = {
     "heap": "too little memory",
     "outputs": "cannot read every output",
     "output-size": "no script can read its output",
+    "input-size": "no script can supply its input",
     "output-count": "too many outputs",
     "camera": "only without the camera",
     "python-heap": "needs a larger Python heap",

@@ -26,11 +26,14 @@ class Heap:
 
     @property
     def needed_bytes(self) -> int:
-        """Without a camera."""
-        return sum(self.parts.values()) + self.script.reserve_bytes
+        return sum(self.parts.values())
 
     @property
     def fits(self) -> bool:
+        return self._has_room_for(0)
+
+    @property
+    def fits_with_script(self) -> bool:
         return self._has_room_for(self.script.reserve_bytes)
 
     @property
@@ -42,7 +45,7 @@ class Heap:
         return self._has_room_for(self.script.display_reserve_bytes)
 
     def _has_room_for(self, reserve_bytes: int) -> bool:
-        return self.budget_bytes is None or sum(self.parts.values()) + reserve_bytes <= self.budget_bytes
+        return self.budget_bytes is None or self.needed_bytes + reserve_bytes <= self.budget_bytes
 
 
 def heap_use(
@@ -100,8 +103,7 @@ def temporary_bytes(steps: Sequence[Step], firmware: Firmware) -> int:
 def heap_problems(heap: Heap) -> Iterator[Problem]:
     script, title = heap.script, heap.firmware.title
     if not heap.fits:
-        sizes = heap.parts | {"for a script to feed it": script.reserve_bytes}
-        parts = ", ".join(f"{size:,} {what}" for what, size in sizes.items() if size)
+        parts = ", ".join(f"{size:,} {what}" for what, size in heap.parts.items() if size)
         message = f"The model needs {heap.needed_bytes:,} bytes of heap ({parts}); {title} has about"
         remedy = "Use a smaller model or input"
         remedy += (
@@ -109,10 +111,21 @@ def heap_problems(heap: Heap) -> Iterator[Problem]:
         )
         yield Problem("error", "heap", f"{message} {heap.budget_bytes:,} free.", remedy)
         return
+    if not heap.fits_with_script:
+        spare_bytes = (heap.budget_bytes or 0) - heap.needed_bytes
+        message = (
+            f"A script needs {script.reserve_bytes:,} more bytes to supply the input, and {title} has "
+            f"about {spare_bytes:,} beside the model."
+        )
+        remedy = "Use a smaller input, or the SDK."
+        if not heap.takes_pictures:
+            remedy += " If the input is a picture, build with pictures as the --dataset, and without --float."
+        yield Problem("warning", "input-size", message, remedy)
+        return
     with_camera = heap.takes_pictures and heap.fits_with_camera
     if heap.takes_pictures and not with_camera:
         message = (
-            f"The model fits {title} only without the camera: it needs {sum(heap.parts.values()):,} bytes of "
+            f"The model fits {title} only without the camera: it needs {heap.needed_bytes:,} bytes of "
             f"about {heap.budget_bytes:,}, and the camera {script.camera_reserve_bytes:,} more."
         )
         yield Problem("warning", "camera", message, "Its example program takes a still picture.")

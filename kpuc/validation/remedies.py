@@ -30,7 +30,7 @@ def listed(words: Sequence[str], conjunction: str) -> str:
 
 
 def _serves(other: Verdict) -> bool:
-    return other.ok and bool(other.readable_outputs)
+    return other.ok and other.heap.fits_with_script and bool(other.readable_outputs)
 
 
 def _caveat(other: Verdict) -> str:

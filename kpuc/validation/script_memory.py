@@ -50,6 +50,7 @@ class Rooms(NamedTuple):
 
     with_display: int
     with_camera: int
+    with_script: int
     alone: int
 
 
@@ -72,6 +73,7 @@ class ScriptMemory:
             budget_bytes - self.display_reserve_bytes,
             budget_bytes - self.camera_reserve_bytes,
             budget_bytes - self.reserve_bytes,
+            budget_bytes,
         )
 
 

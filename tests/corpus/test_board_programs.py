@@ -50,7 +50,7 @@ def run_everything(model, firmware, folder):
     verdict = model.validate(firmware=firmware).verdict
     checks = [problem.check for problem in verdict.problems]
     if not (folder / name / "net_test_input.bin").exists():
-        assert not verdict.readable_outputs or len(model.inputs) > 1
+        assert not verdict.readable_outputs or len(model.inputs) > 1 or "input-size" in checks
         return ["no programs", *checks]
     remarks = check_programs(folder / name, "net", FIRMWARES[firmware])
     assert ("camera" in remarks) == (model.inputs[0].is_picture and "camera" not in checks)

@@ -15,6 +15,14 @@ def test_it_builds_with_no_other_flag_and_says_what_the_board_supplies(here):
     assert "--dataset" in result.stderr
 
 
+def test_an_8_bit_input_brings_its_own_preprocessing(here):
+    net = Net()
+    codes = net.input(1, 3, 8, 8, dtype=np.uint8)
+    net.save(here / "coded.onnx", net.conv(net.DequantizeLinear(codes, 1 / 255, np.uint8(0)), 4))
+    summary = kpuc("build", "coded.onnx").stdout
+    assert "the model sees" in summary and "the default" not in summary
+
+
 def test_equal_inputs_give_equal_bytes(here):
     report = kpuc_json("build", "model.onnx", "--dataset", "pictures", "-o", "new/again.kmodel")
     assert (here / "new/again.kmodel").read_bytes() == (here / "model.kmodel").read_bytes()

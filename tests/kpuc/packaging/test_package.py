@@ -10,6 +10,7 @@ from kpuc.packaging.package import Model, package_models
 from kpuc.packaging.source_text import identifiers
 from kpuc.toolchain.errors import FitError, KmodelError, OptionError
 from kpuc.toolchain.firmwares import CANMV, MAIXPY, MAIXPY_MINIMUM, SDK
+from tests.support.board_checks import run_as_told
 from tests.support.sound_files import (
     HOSTILE,
     dense_v3,
@@ -107,6 +108,13 @@ def test_names_stay_text(firmware, tmp_path):
     (example,), (test,) = (list(tmp_path.glob(f"{kind}_*.py")) for kind in ("run", "test"))
     assert run_script(example.read_bytes(), Board(flash), firmware).startswith(f"{HOSTILE}: largest"[:60])
     assert run_script(test.read_bytes(), Board(flash), firmware).startswith("PASS")
+
+
+@pytest.mark.parametrize(("inputs", "needs_more"), [(8000, False), (12_000, True)])
+def test_a_long_list_fits_the_python_heap_that_the_verdict_asks_for(inputs, needs_more, tmp_path):
+    package = package_of(dense_v3(inputs, 2), MAIXPY)
+    printed, _, larger_heap = run_as_told(package.files["test_net.py"], flashed(package, tmp_path), MAIXPY)
+    assert (printed[:4], bool(larger_heap)) == ("PASS", needs_more)
 
 
 def test_file_names_are_plain_and_differ():

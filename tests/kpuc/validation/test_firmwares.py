@@ -52,8 +52,14 @@ def test_the_heap_must_hold_the_file_and_its_working_memory():
     ids=["dense weights", "download", "input by DMA"],
 )
 def test_temporary_copies_count(model, copy_bytes):
-    heap = by_firmware(model, lambda verdict: sum(verdict.heap.parts.values()))
+    heap = by_firmware(model, lambda verdict: verdict.heap_bytes)
     assert heap["sdk"] == heap["canmv"] == heap["maixpy"] + copy_bytes
+
+
+def test_a_long_list_needs_a_larger_python_heap_or_cannot_be_supplied():
+    assert firmwares_with("python-heap", dense_v3(8000, 1)) == []
+    assert firmwares_with("python-heap", dense_v3(12_000, 1)) == MAIXPYS
+    assert firmwares_with("input-size", dense_v3(40_000, 1)) == ["maixpy"]
 
 
 def test_which_outputs_each_firmware_can_read():

@@ -12,6 +12,8 @@ import ujson
 import ustruct
 
 ERRORS = (AttributeError, KeyboardInterrupt, MemoryError, OSError, RuntimeError, TypeError, ValueError)
+# Users report 494 KiB free of MaixPy's 512, of which 6 go to the collector's tables.
+USED_AT_START_BYTES = 12 << 10
 
 
 class Proxy:
@@ -105,6 +107,7 @@ def main():
         for key, member in module.constants.items():
             module.constants[key] = received(member, module)
     gc.collect()
+    globals()["ballast"] = bytearray(max(USED_AT_START_BYTES - gc.mem_alloc(), 0))
     # The IDE keeps a script's text on the heap while it runs.
     with open("script.py", "rb") as file:  # noqa: PTH123
         text = file.read(file.seek(0, 2) + file.seek(0))
