@@ -16,6 +16,7 @@ from kpuc.toolchain.rewrites.axes import (
 )
 from kpuc.toolchain.rewrites.driver import REACH
 from kpuc.toolchain.rewrites.patterns import is_map, is_planar, is_turned
+from kpuc.toolchain.rewrites.picks import is_shared_out
 from kpuc.toolchain.rewrites.uses import Uses
 
 
@@ -35,7 +36,9 @@ def work_on_planes(layer: Layer, uses: Uses) -> Layer | None:
     if isinstance(layer, Concat) and layer.axis != 3:
         return None
     shrinks = isinstance(layer, Reduce)
-    if not shrinks and all(uses[x] > 1 for x in filter(is_turned, layer.inputs)):
+    if not shrinks and all(
+        uses[x] > 1 and not is_shared_out(x, uses) for x in filter(is_turned, layer.inputs)
+    ):
         return None
     planar = on_planes(layer)
     return None if planar is None else transpose(planar, TO_CHANNELS_LAST)

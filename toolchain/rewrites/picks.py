@@ -45,13 +45,13 @@ def pick_parts(layer: Layer, uses: Uses) -> Layer | None:
     if picked is None or not isinstance(picked.x, Concat) or picked.x.axis != picked.axis:
         return None
     parts = _picked_parts(picked.x, picked.indices)
-    return None if isinstance(parts, Concat) and not _is_shared_out(picked.x, uses) else parts
+    return None if isinstance(parts, Concat) and not is_shared_out(picked.x, uses) else parts
 
 
 def pick_at_source(layer: Layer, uses: Uses) -> Layer | None:
     """Repeats the layers above for the picked part alone, provided that no work is then done twice."""
     picked = as_pick(layer)
-    if picked is None or not _is_shared_out(picked.x, uses):
+    if picked is None or not is_shared_out(picked.x, uses):
         return None
     if len(np.unique(picked.indices)) < len(picked.indices):
         return None
@@ -65,7 +65,7 @@ def _could_join_conv(reader: Layer | None) -> bool:
     return isinstance(reader, Curve) or (reader is not None and as_affine(reader) is not None)
 
 
-def _is_shared_out(x: Layer, uses: Uses) -> bool:
+def is_shared_out(x: Layer, uses: Uses) -> bool:
     """Whether `x` is only picked from, and by no more in all than it holds."""
     if uses[x] > _MOST_SIBLINGS:
         return False
