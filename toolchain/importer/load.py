@@ -1,5 +1,6 @@
 """From an ONNX or TFLite model to a Graph."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -22,10 +23,12 @@ from kpuc.toolchain.importer.structure import (
 from kpuc.toolchain.importer.tensors import Dtype, is_whole
 from kpuc.toolchain.importer.tflite.inputs import with_real_maps
 from kpuc.toolchain.importer.walk import Walk
-from kpuc.toolchain.ir.arrays import Array, Shape
+from kpuc.toolchain.ir.arrays import Array, Shape, shape_text
 from kpuc.toolchain.ir.graph import Graph, upstream
 from kpuc.toolchain.ir.layer import DEQUANTIZED, Layer
 from kpuc.toolchain.ir.layers import Constant
+
+_MOST_UNEXPECTED_ELEMENTS = 1 << 17
 
 
 def import_model(
@@ -45,6 +48,8 @@ def import_model(
     walk, names = walked(model, input_shapes=input_shapes, outputs=outputs, bindings=bindings)
     if walk.problems:
         raise NodesRefused("the model" if in_memory else str(source), walk.problems, walk.cut())
+    if is_tflite(model) and not input_shapes:
+        _check_stated_sizes(model.graph, walk)
     results = tuple(_output(walk, name) for name in names)
     graph = Graph(inputs=tuple(walk.inputs), outputs=results, output_names=names)
     return with_real_maps(graph) if is_tflite(model) else graph
@@ -79,6 +84,19 @@ def walked(
 
     walk.run(nodes)
     return walk, names
+
+
+def _check_stated_sizes(graph: onnx.GraphProto, walk: Walk) -> None:
+    """One damaged length can make a sound model of huge tensors, which would take minutes to refuse."""
+    for stated in graph.value_info:
+        shape = tuple(dim.dim_value for dim in stated.type.tensor_type.shape.dim)
+        found = walk.values.get(stated.name)
+        if found is not None and found.size > max(_MOST_UNEXPECTED_ELEMENTS, math.prod(shape)):
+            raise ModelError(
+                f"the model is damaged: tensor '{stated.name}' comes out as {shape_text(found.shape)}, "
+                f"but the file says {shape_text(shape)}",
+                "Download or convert it again. If you changed its input's size, give --input-shape.",
+            )
 
 
 def _span(dtype: Dtype) -> tuple[float, float] | None:

@@ -64,6 +64,17 @@ def drop_stray_range(layer: Layer, uses: Uses) -> Layer | None:
     return None if is_sole_reader and _ends_kpu_layer(layer.x) else _without_range(layer)
 
 
+def spell_out_relu(layer: Layer, uses: Uses) -> Layer | None:
+    """A range that stays is then only a grid, which lowering may leave out where it has no use for one."""
+    if (
+        not isinstance(layer, KnownRange)
+        or layer.clips != Clipping.OUTLIERS_OR_AS_RELU
+        or not _is_one_range(layer)
+    ):
+        return None
+    return replace(layer, x=_without_range(layer), clips=Clipping.OUTLIERS)
+
+
 def fold_past_range(layer: Layer, uses: Uses) -> Layer | None:
     """What the next Conv can take into its weights needs no grid."""
     match layer:

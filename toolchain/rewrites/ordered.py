@@ -63,6 +63,7 @@ def ordered_rules(quotes: Quotes) -> tuple[Rule, ...]:
         hoisting.hoist_curve,
         known_ranges.drop_inner_range,
         known_ranges.drop_stray_range,
+        known_ranges.spell_out_relu,
         known_ranges.fold_past_range,
         partial(dense.matrix_product_to_conv, quotes=quotes),
         scores.softmax_of_two_to_sigmoid,

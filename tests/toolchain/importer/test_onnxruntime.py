@@ -104,11 +104,10 @@ def test_a_quantized_graph_is_its_float_twin_with_a_range_on_each_layer(tmp_path
     )
     graph = simplify(import_model(path), QUOTES[True].target)
     assert_close(evaluate(graph, inputs), run_onnxruntime(net.model(y), inputs), 0.05)
-    # The quantizer leaves each ReLU to the range that follows it.
-    assert kinds(graph) == (
-        "Conv Curve KnownRange Conv KnownRange Slice Conv KnownRange Binary KnownRange Slice Concat Pool "
-        "Conv Curve KnownRange Pool Reshape Conv KnownRange Conv KnownRange Reshape Softmax"
+    assert kinds(graph).replace(" KnownRange", "") == kinds(
+        simplify(import_model(net.model(y)), QUOTES[True].target)
     )
+    assert kinds(graph).count("KnownRange") == kinds(graph).count("Conv") + 1
     name = next(
         x.tensor for x in reversed(import_model(path).layers) if isinstance(x, KnownRange) and x.size == 8
     )

@@ -250,6 +250,8 @@ CASES = [
     Case(known_ranges.drop_stray_range, within(mul(conv, other), [-1], [1]), "Conv Conv Binary Curve"),
     Case(known_ranges.drop_stray_range, wide(relu), None),
     Case(known_ranges.drop_stray_range, wide(add(conv, other)), None),
+    Case(known_ranges.spell_out_relu, within(conv, [0], [6]), "Conv Curve KnownRange"),
+    Case(known_ranges.spell_out_relu, within(relu, [0], [99]), "Conv Curve KnownRange"),
     Case(known_ranges.fold_past_range, make.conv(wide(affine), 4), "Conv", affine),
     Case(known_ranges.fold_past_range, make.conv(within(affine, [0], [6]), 4), None),
     Case(curves.fuse_branches, mul(loose, within(sigmoid(loose), [0], [0.997])), "Conv KnownRange Curve"),

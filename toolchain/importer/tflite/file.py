@@ -100,6 +100,11 @@ def _graph(file: Flatbuffer) -> onnx.GraphProto:
         [helper.make_tensor_value_info(x.name, x.onnx_type, x.declared_shape) for x in inputs],
         [helper.make_empty_tensor_value_info(names[x]) for x in outputs],
         [numpy_helper.from_array(x.real_values(is_hybrid=x in hybrid), x.name) for x in stored],
+        value_info=[
+            helper.make_tensor_value_info(x.name, onnx.TensorProto.UNDEFINED, x.shape)
+            for x in tensors
+            if x in computed and x.has_fixed_shape
+        ],
     )
 
 

@@ -15,6 +15,7 @@ from kpuc.toolchain.importer.tensors import Dtype, element_type
 from kpuc.toolchain.ir.arrays import Array, Floats, Shape, along, shape_text
 
 _MOST_AXES = 32
+_MOST_SCALE, _MOST_ZERO = 1e30, 1 << 16
 # Tables may share their parts, but not so often that reading them takes this many times the file's size.
 _MOST_REREADING = 4
 
@@ -116,6 +117,10 @@ class Tensor:
         return [None if axis and stated < 0 and length == 1 else length for axis, (length, stated) in pairs]
 
     @property
+    def has_fixed_shape(self) -> bool:
+        return bool(self.shape) and min(self.file.vector(self.table, "ShapeSignature"), default=0) >= 0
+
+    @property
     def real_range(self) -> list[float]:
         codes = np.iinfo(self.dtype)
         ends = (np.array([[codes.min], [codes.max]]) - self.zeros) * self.scales
@@ -212,12 +217,15 @@ def _tensor(file: Flatbuffer, table: Any, name: str) -> Tensor:
     if not np.all(np.isfinite(scales) & (scales >= 0)):
         raise Damaged(f"tensor '{name}' has an impossible scale")
     scales = scales if scales.any() else scales[:0]
+    zeros = np.resize(zeros, scales.size)
+    if np.any(abs(zeros) > _MOST_ZERO) or (scales.size == 1 and scales[0] > _MOST_SCALE):
+        raise Damaged(f"tensor '{name}' has an impossible range")
     return Tensor(
         name=name,
         shape=shape,
         onnx_type=TensorProto.DataType.Value(_ONNX_TYPES.get(kind, kind)),
         scales=scales,
-        zeros=np.resize(zeros, scales.size),
+        zeros=zeros,
         quantized_axis=grid.QuantizedDimension() if has_grid else 0,
         content=file.buffer(table.Buffer()),
         file=file,

@@ -103,6 +103,16 @@ def test_an_operator_is_refused_with_its_cause(tmp_path, words, make):
         import_model(net.save(tmp_path / "net.tflite", make(net, net.input(1, 4, 4, 3))))
 
 
+def test_a_damaged_length_or_zero_point_is_refused_at_once(tmp_path):
+    net, path = TfliteNet(), tmp_path / "net.tflite"
+    y = net.conv(net.input(1, 1638416, 8, 1, dtype=np.int8, grid=(0.1, 0)), 1, 2, shape=(1, 16, 8, 2))
+    with pytest.raises(ModelError, match="comes out as 1x1638416x8x2, but the file says 1x16x8x2"):
+        import_model(net.save(path, y))
+    net.graph.tensors[0].quantization.zeroPoint = [1 << 40]
+    with pytest.raises(ModelError, match="'input' has an impossible range"):
+        import_model(net.save(path, y))
+
+
 def varied_file():
     net = TfliteNet()
     x = net.conv(net.input(1, 6, 6, 2, dtype=np.int8, grid=(0.1, 3)), 2, 4, activation=1, grid=(0.2, -128))
