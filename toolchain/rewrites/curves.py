@@ -6,7 +6,7 @@ import numpy as np
 
 from kpuc.toolchain.ir.expression import MOST_OPERATIONS, Expr, X, apply, clamp
 from kpuc.toolchain.ir.layer import Layer
-from kpuc.toolchain.ir.layers import Binary, ChannelAffine, Constant, Curve, KnownRange
+from kpuc.toolchain.ir.layers import Binary, ChannelAffine, Clipping, Constant, Curve, KnownRange
 from kpuc.toolchain.rewrites.driver import REACH
 from kpuc.toolchain.rewrites.formulas import composed, line, shortest
 from kpuc.toolchain.rewrites.known_ranges import needed_clamp
@@ -59,7 +59,8 @@ def merge_known_ranges(layer: Layer, uses: Uses) -> Layer | None:
         case KnownRange(x=KnownRange() as inner):
             bounds = np.broadcast_arrays(inner.low, inner.high, layer.low, layer.high)
             low, high = (np.asarray(np.clip(bound, *bounds[2:])) for bound in bounds[:2])
-            if (low == inner.low).all() and (high == inner.high).all() and inner.clips >= layer.clips:
+            is_as_binding = layer.clips != Clipping.ANYTHING or inner.clips == Clipping.ANYTHING
+            if (low == inner.low).all() and (high == inner.high).all() and is_as_binding:
                 return inner
             if uses[inner] == 1:
                 return replace(inner, low=low, high=high, clips=max(inner.clips, layer.clips))
