@@ -52,7 +52,9 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(users_folder(tmp_path))
     names = {}
     for language, code in blocks(page):
-        assert language in ("sh", "python", "text", "json", "c", "toml"), f"a block is marked '{language}'"
+        assert language in ("sh", "python", "text", "json", "c", "toml", "csv"), (
+            f"a block is marked '{language}'"
+        )
         if language == "python":
             exec(compile(code, str(page), "exec"), names)
         elif language == "sh":

@@ -68,6 +68,10 @@ def split_array(array: Array, spec: InputSpec, source: str, doubt: Warn) -> Iter
             f"{shape_text(spec.shape)} ({count:,} values)",
             f"Give an array of {count:,} values, or a whole multiple for several samples.",
         )
+    if array.dtype == np.int8 and spec.layout != "plain" and spec.pixel_grid()[0].max() < 1:
+        # A quantized TFLite file's own tensor: as real values these would lie far outside the input's range.
+        planes = spec.to_planar(array.reshape(-1, *spec.shape))
+        array = (planes.astype(np.int16) + 128).astype(np.uint8)[:, 0]
     planar = array.dtype == np.uint8 and spec.layout != "plain"
     kind: Kind = "codes" if planar else "tensor"
     shape = spec.map_shape if planar else spec.shape

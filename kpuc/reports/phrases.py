@@ -59,7 +59,7 @@ def guess_text(estimate: Estimate) -> str:
     if not estimate.guessed_rates:
         return "All of it rests on published measurements."
     rates = "; ".join(rate[0].lower() + rate[1:].replace(";", ",") for rate in estimate.guessed_rates)
-    return f"{ms_text(estimate.total.guessed_us)} of it rests on guessed rates ({rates})."
+    return f"{ms_text(estimate.total.guessed_us)} of it rests on rates that no board has timed ({rates})."
 
 
 def shapes_text(layer: LayerReport) -> str:

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from kpuc.emitters.kmodel import v3
+from kpuc.emitters.kmodel import v3, v4
 from kpuc.emitters.kmodel.file import read_kmodel
 from kpuc.emitters.kmodel.model import KmodelV3
 from kpuc.reports.estimate import estimate
@@ -58,7 +58,7 @@ def test_the_published_time_of_each_layer():
 
 def test_slim_320(corpus):
     found = estimate(read_kmodel((corpus / "kmodels/v4_slim320/model.kmodel").read_bytes()))
-    assert found.total_ms == pytest.approx(57, rel=0.03)
+    assert found.total_ms == pytest.approx(76, rel=0.03)
     assert found.kpu_ms == pytest.approx(7.7, rel=0.03)
 
 
@@ -70,8 +70,9 @@ def test_every_layer_type_has_a_cost():
 def test_the_parts_add_up_and_guesses_are_named():
     found = estimate(sound_v4())
     assert found.kpu_ms + found.transfer_ms + found.cpu_ms == pytest.approx(found.total_ms)
-    assert found.transfer_ms * 1e6 == pytest.approx(240 * 17 + 240 * 66 + 400 * 86)
-    assert found.total.guessed_us * 1e3 == pytest.approx(240 * 17 + 8 * 400)
+    assert found.transfer_ms * 1e6 == pytest.approx(240 * 17 + 3500 + 240 * 66 + 400 * 86)
+    nodes = sum(not isinstance(layer, v4.KpuConv2D) for layer in sound_v4().layers)
+    assert found.total.guessed_us * 1e3 == pytest.approx(240 * 17 + nodes * 3500 + 8 * 740)
     assert found.guessed_rates == ("Input into working memory", "Starting a CPU node, v4", "Softmax")
 
 
