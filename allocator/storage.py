@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, groupby
 from typing import NamedTuple
 
@@ -19,9 +19,10 @@ from kpuc.toolchain.program.cpu_steps import (
     is_alias,
     joins_blocks,
 )
-from kpuc.toolchain.program.crossings import CodedInput, Download, Lookup
-from kpuc.toolchain.program.kpu_steps import Halves, KpuLayer, KpuStep, Upload, View
+from kpuc.toolchain.program.crossings import CodedInput, Dequantize, Download, Lookup
+from kpuc.toolchain.program.kpu_steps import KpuLayer, KpuStep, Upload, View
 from kpuc.toolchain.program.program import Program
+from kpuc.toolchain.program.sheet_steps import Recast
 from kpuc.toolchain.program.steps import element_bytes
 
 MAIN, KPU = 0, 1
@@ -80,7 +81,7 @@ class Job:
     copied: tuple[Layer, ...] = ()
     """If any, the job is only to copy these, one after another, on behalf of `step`."""
     extra: int | None = None
-    """A second tensor: a KPU layer's download, or the stretch of pad values of a Border in v3."""
+    """A second tensor: a KPU layer's download, or what the first of two CPU layers writes."""
 
 
 class Storage:
@@ -144,8 +145,9 @@ class Storage:
     def _in_kpu_ram(self, step: KpuStep) -> Place:
         if isinstance(step, View):
             return self._view(step)
-        if isinstance(step, Halves):
-            return self.places[step.x]
+        if isinstance(step, Recast):
+            whole, lines = self.places[step.x], tensor_lines(*step.shape)
+            return replace(whole.part(step.first, min(step.first + lines, whole.size)), size=lines)
         out = self._new(KPU, tensor_lines(*step.shape))
         downloads = [reader for reader in self.program.readers[step] if isinstance(reader, Download)]
         if not downloads:
@@ -187,6 +189,8 @@ class Storage:
         out, extra = self._new_for(step, self.size_bytes(step)), None
         if self._v3 and isinstance(step, Border):
             extra = self._new_for(step, fill_length(step) * self.size_bytes(step) // step.size).anchor
+        if not self._v3 and isinstance(step, Dequantize) and step.has_short_runs:
+            extra = self._new_for(step, self.size_bytes(step)).anchor
         if self._v3 and isinstance(step, Slice):
             # Beside its operand in a concat, it would lie in what it touches.
             self._pinned.add(out.anchor)
@@ -195,7 +199,9 @@ class Storage:
 
     def _input(self, step: Input) -> Place:
         match self.program.readers[step]:
-            case [Upload() as upload] if isinstance(step, CodedInput) and upload.shape == step.shape[1:]:
+            case [Upload() as upload] if isinstance(step, CodedInput) and (
+                self._v3 or upload.shape == step.shape[1:]
+            ):
                 self.places[upload] = self._new(KPU, tensor_lines(*upload.shape))
                 return self.places[upload]
         place = self._new(MAIN, self.size_bytes(step), WORD_BYTES)

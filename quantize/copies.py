@@ -11,9 +11,12 @@ from kpuc.toolchain.program.kpu_steps import FILL_VALUES, KpuCopy, kpu_pool
 
 def copy_sums(step: KpuCopy, pad_code: int) -> Sums:
     """Each position is exactly one input code."""
-    count, (row, column) = len(step.picks), np.add(step.offset, step.kernel // 2)
-    weights = np.zeros((count, 1 if step.depthwise else step.x.shape[0], step.kernel, step.kernel), np.int32)
-    used = np.flatnonzero(step.picks != UNUSED)
+    weights, (row, column) = (
+        np.zeros(step.geometry.weights_shape, np.int32),
+        np.add(step.offset, step.kernel // 2),
+    )
+    count = len(weights)
+    used = np.arange(count) if step.sheets else np.flatnonzero(step.picks != UNUSED)
     weights[used, 0 if step.depthwise else step.picks[used], row, column] = 1
     return Sums(
         weights=weights,

@@ -6,22 +6,24 @@ from dataclasses import replace
 import numpy as np
 
 from kpuc.quantize.copies import copy_sums, run_copy
-from kpuc.quantize.fixed_point import encode_layer
+from kpuc.quantize.fixed_point import Sums, encode_layer
 from kpuc.quantize.grid import Grid
 from kpuc.quantize.grid_choice import pad_code
+from kpuc.quantize.lanes import blend_sums, fit_lanes, half_parabola, run_squares, squares_sums
 from kpuc.quantize.layers import ConvJob, fit_convolution, run_fitted
 from kpuc.quantize.observe import Observer, run_totals
 from kpuc.quantize.program import KpuParameters
 from kpuc.quantize.sharing import NO_SLOT, Sharing
-from kpuc.quantize.tables import IDENTITY, Transfer, curve_transfer, rectifier_transfer
+from kpuc.quantize.tables import IDENTITY, Segments, Transfer, curve_transfer, rectifier_transfer
 from kpuc.quantize.techniques import Techniques
 from kpuc.toolchain.ir.arrays import Array, Floats, Ints
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import Input
 from kpuc.toolchain.ir.moves import Pad
 from kpuc.toolchain.program.crossings import CodedInput, Dequantize, Lookup, Quantize
-from kpuc.toolchain.program.kpu_steps import KpuConv, KpuCopy
+from kpuc.toolchain.program.kpu_steps import KpuConv, KpuCopy, KpuCurved
 from kpuc.toolchain.program.program import Program
+from kpuc.toolchain.program.sheet_steps import KpuBlend, KpuLanes, Squares
 
 
 class Fitter:
@@ -52,10 +54,15 @@ class Fitter:
                 return self._convolve(step, inputs[0])
             case KpuCopy():
                 code = self._pad_code(step)
-                self.kpu[step] = encode_layer(
-                    copy_sums(step, code), IDENTITY, self._program.target.weights_bits
-                )
+                self._encode(step, copy_sums(step, code), IDENTITY)
                 return run_copy(step, inputs[0], code)
+            case KpuBlend():
+                self._encode(step, blend_sums(step), IDENTITY)
+            case Squares():
+                self._encode(step, squares_sums(step), half_parabola())
+                return run_squares(step, inputs[0])
+            case KpuLanes():
+                return self._combine(step, inputs[0])
             case CodedInput() | Quantize():
                 return to_codes(inputs[0], self.grids[step])
             case Input():
@@ -87,12 +94,21 @@ class Fitter:
             transfer=transfer,
             importance=self._importance[self._sharing.made[step]] * self.grids[step].scale ** 2,
         )
-        bits = self._program.target.weights_bits
-        sums = fit_convolution(job, self._techniques, bits)
-        self.kpu[step] = encode_layer(sums, transfer.segments, bits)
+        sums = fit_convolution(job, self._techniques, self._program.target.weights_bits)
+        self._encode(step, sums, transfer.segments)
         return run_fitted(step, codes, sums, transfer.segments)
 
-    def _transfer(self, step: KpuConv) -> Transfer:
+    def _combine(self, step: KpuLanes, codes: Array) -> Array:
+        used, transfer = self._importance[self._sharing.made[step]] > 0, self._transfer(step)
+        del self._observer.observations[step]
+        sums, run = fit_lanes(step, self._grid(self._sharing.lanes[step][:-1]), transfer, used)
+        self._encode(step, sums, transfer.segments)
+        return run(codes)
+
+    def _encode(self, step: Layer, sums: Sums, segments: Segments) -> None:
+        self.kpu[step] = encode_layer(sums, segments, self._program.target)
+
+    def _transfer(self, step: KpuCurved) -> Transfer:
         grid = self.grids[step]
         if step in self._sharing.rectifiers:
             return rectifier_transfer(self._sharing.rectifiers[step], grid.scale, grid.zero)

@@ -9,6 +9,7 @@ from kpuc.quantize.program import ActivationTable, KpuParameters
 from kpuc.quantize.tables import Segments
 from kpuc.toolchain.chip import ACCUMULATOR_LIMIT, ACTIVATION_SEGMENTS
 from kpuc.toolchain.ir.arrays import Floats, Ints
+from kpuc.toolchain.target import Target
 
 _ADD_LIMIT = 1 << 31
 # Shipped files keep multipliers below this, and shifts between these.
@@ -32,7 +33,7 @@ class Sums:
     position: Floats
 
 
-def encode_layer(sums: Sums, segments: Segments, weight_bits: int) -> KpuParameters:
+def encode_layer(sums: Sums, segments: Segments, target: Target) -> KpuParameters:
     largest_input = max(sums.input_zero, 255 - sums.input_zero)
     worst_acc = np.abs(sums.weights).reshape(len(sums.weights), -1).sum(axis=1) * float(largest_input)
     gain = np.where(worst_acc > 0, sums.gain, 0)
@@ -45,7 +46,7 @@ def encode_layer(sums: Sums, segments: Segments, weight_bits: int) -> KpuParamet
     # Rounding the multiplier must not move the typical value. The half makes up for the shift's floor.
     add = np.rint(offset * units + (gain * units - mul / 2**shift) * sums.acc_mean + 0.49)
     return KpuParameters(
-        weights=(sums.weights + sums.weight_zero).astype(f"u{weight_bits // 8}"),
+        weights=(sums.weights + sums.weight_zero).astype(f"u{target.weight_bytes}"),
         weight_zero=sums.weight_zero,
         input_zero=sums.input_zero,
         norm_mul=mul.astype(np.int64),

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from kpuc.quantize.grid import Grid
+from kpuc.quantize.lane_scales import proportional, scale_products
 from kpuc.quantize.observe import Observation
 from kpuc.quantize.planning import SlotRanges
 from kpuc.quantize.sharing import Sharing
@@ -41,8 +42,10 @@ def solve_grids(sharing: Sharing, plan: SlotRanges, fixed: Mapping[Layer, Grid])
         zero[slots] = shared
         scale[slots] = np.maximum(below / max(shared, 1), above / max(255 - shared, 1))
     scale, zero = np.where(given, given_scale, scale), np.where(given, given_zero, zero)
+    scale[:] = proportional(sharing, scale, plan.importance)
     for step, grid in fixed.items():
         scale[sharing.made[step]], zero[sharing.made[step]] = grid.scale, grid.zero
+    scale_products(sharing, Grid(scale, zero), plan.importance)
     return Grid(scale, zero)
 
 

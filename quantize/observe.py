@@ -20,6 +20,7 @@ from kpuc.toolchain.ir.layers import Input
 from kpuc.toolchain.program.crossings import Dequantize
 from kpuc.toolchain.program.kpu_steps import KpuConv, KpuCopy
 from kpuc.toolchain.program.program import Program
+from kpuc.toolchain.program.sheet_steps import KpuLanes, junk
 
 _BATCH_BYTES = 48 << 20
 _KEPT_BYTES = 256 << 20
@@ -89,6 +90,12 @@ class Observer:
             return run_copy(step, inputs[0])
         if isinstance(step, KpuConv):
             return run_convolution(step, inputs[0], 0, step.weights, partial(self._finish, step, first))
+        if isinstance(step, KpuLanes):
+            sums = step.combined(step.valid.of(step.by_operand(inputs[0])))
+            result = junk((len(sums), *step.shape), sums)
+            values = self._record(step, first, sums.reshape(*sums.shape[:2], -1), step.curve)
+            step.valid.of(result)[...] = values.reshape(sums.shape)
+            return result
         result = (
             inputs[0] if isinstance(step, Input) else step.compute(*inputs).astype(np.float32, copy=False)
         )

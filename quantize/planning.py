@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -17,8 +17,9 @@ from kpuc.toolchain.ir.arrays import Array, Floats, Ints
 from kpuc.toolchain.ir.expression import Expr, X
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.program.crossings import CodedInput, Dequantize, Lookup
-from kpuc.toolchain.program.kpu_steps import KpuConv
+from kpuc.toolchain.program.kpu_steps import KpuConv, KpuCurved
 from kpuc.toolchain.program.program import Program
+from kpuc.toolchain.program.sheet_steps import KpuLanes, KpuSum
 
 _SAMPLED_ROWS = 32
 # The share of the weights' rounding noise that compensation leaves.
@@ -61,7 +62,7 @@ class SlotRanges:
         self.importance = np.zeros(sharing.count)
         """The cost of a unit of squared error. Only its ratios among neighbouring slots mean anything."""
         self._program, self._sharing, self._techniques = program, sharing, techniques
-        self._generated = generated
+        self._generated, self._observations = generated, observations
         self._demand = np.zeros(sharing.count)
         self._leaves = np.zeros(sharing.count, bool)
         self._readers: dict[int, list[_Reader]] = defaultdict(list)
@@ -82,12 +83,12 @@ class SlotRanges:
         if not used.any():
             return
         require_finite(step, seen, used)
-        curve = step.curve if isinstance(step, KpuConv) else X
+        curve = step.curve if isinstance(step, KpuCurved) else X
         before = seen.kept if used.all() else seen.kept[used]
         evidence = self._evidence(step, seen, used, before, curve)
         readers = self._readers.pop(int(slots[0]), [])
         slots = slots[used]
-        if isinstance(step, KpuConv) and step.known_range:
+        if isinstance(step, KpuCurved) and step.known_range:
             self.low[slots], self.high[slots] = step.known_range
         elif self._generated and self._is_leaving(step) and (ends := _saturation(step)):
             self.low[slots], self.high[slots] = ends  # Generated pictures hold nothing to detect.
@@ -95,9 +96,15 @@ class SlotRanges:
             variance = _variance(evidence.values)
             noise = partial(_weight_noise, readers, slots, variance)
             self.low[slots], self.high[slots] = choose_ranges(evidence, self._freedom(step, seen), noise)
-        if isinstance(step, KpuConv):
-            rows = np.zeros(len(used))
-            rows[used] = evidence.importance * _mean_square_slope(curve, before, evidence.values)
+        if not isinstance(step, KpuCurved):
+            return
+        rows = np.zeros(len(used))
+        rows[used] = evidence.importance * _mean_square_slope(curve, before, evidence.values)
+        if isinstance(step, KpuLanes):
+            self._pass_along_lanes(
+                step, np.where(used, np.maximum(rows, _LEAST_IMPORTANCE * rows.mean() or 1), 0)
+            )
+        elif isinstance(step, KpuConv):
             self._pass_back(step, np.where(used, np.maximum(rows / (rows.mean() or 1), _LEAST_IMPORTANCE), 0))
 
     def _evidence(self, step: Layer, seen: Observation, used: Array, before: Floats, curve: Expr) -> Evidence:
@@ -140,6 +147,25 @@ class SlotRanges:
 
     def _is_leaving(self, step: Layer) -> bool:
         return bool(self._leaves[self._sharing.read_together[self._sharing.made[step]]].any())
+
+    def _pass_along_lanes(self, step: KpuLanes, rows: Floats) -> None:
+        """Not normalised, since the operands' scales are then weighed against the result's."""
+        operands = self._sharing.lanes[step][:-1]
+        if isinstance(step, KpuSum):
+            slopes = np.square(step.factors)[:, None]
+        else:
+            slopes = np.maximum(self._mean_squares[operands[::-1]], _LEAST_IMPORTANCE)
+        real = (operands != NO_SLOT) & (rows > 0)
+        np.add.at(self._demand, self._sharing.read_together[operands[real]], (slopes * rows)[real])
+
+    @cached_property
+    def _mean_squares(self) -> Floats:
+        """Of each slot's values, judged by their extremes."""
+        squares = np.zeros(self._sharing.count)
+        for step, slots in self._sharing.made.items():
+            seen = self._observations[step]
+            squares[slots] = np.nan_to_num(np.square(seen.lows) + np.square(seen.highs)).mean(axis=0) / 4
+        return squares
 
     def _pass_back(self, step: KpuConv, rows: Floats) -> None:
         read = self._sharing.read[step]
@@ -198,7 +224,7 @@ def _limits(curve: Expr, before: Floats) -> tuple[float, float]:
 
 def _saturation(step: Layer) -> tuple[float, float] | None:
     """The range of a function that levels off at both ends, as the sigmoid does."""
-    function = step.curve if isinstance(step, KpuConv) else step.function if isinstance(step, Lookup) else X
+    function = step.curve if isinstance(step, KpuCurved) else step.function if isinstance(step, Lookup) else X
     values = function(np.sinh(np.linspace(-16, 16, 257)))
     if np.isfinite(values).all() and np.allclose(values[[0, -1]], values[[8, -9]]) and np.ptp(values) > 0:
         return float(values.min()), float(values.max())

@@ -17,8 +17,9 @@ from kpuc.toolchain.ir.moves import Pad
 from kpuc.toolchain.ir.rectifiers import Rectifier, as_rectifier
 from kpuc.toolchain.program.cells import UNUSED
 from kpuc.toolchain.program.crossings import CodedInput, Dequantize, Lookup, Quantize
-from kpuc.toolchain.program.kpu_steps import JUNK, LOWEST, KpuConv, KpuCopy
+from kpuc.toolchain.program.kpu_steps import JUNK, LOWEST, KpuConv, KpuCopy, KpuCurved, kpu_pool
 from kpuc.toolchain.program.program import Program
+from kpuc.toolchain.program.sheet_steps import SQUARES, KpuBlend, KpuLanes, KpuProduct, Recast, holds_sheets
 
 NO_SLOT = -1
 # A cell's tag is its slot plus this, so that the steps' own `compute` can move tags and add junk.
@@ -72,6 +73,12 @@ class Sharing:
         """Values other than zero that a slot's grid must reach."""
         self.rectifiers: dict[Layer, Rectifier] = {}
         """The steps whose channels may differ in scale."""
+        self.lanes: dict[Layer, Ints] = {}
+        """For a KpuLanes, the slots of each operand that has grids, lane by lane; the last row is its own."""
+        self.free_products: set[Layer] = set()
+        """Those whose results may take whatever scales their operands' give them."""
+        self.free_gates: set[Layer] = set()
+        """Those of them whose gate no other layer depends on for its scales."""
         self.zero_is_code = np.zeros(self.count, bool)
         self.zero_is_whole = np.zeros(self.count, bool)
         self.truncated = np.zeros(self.count, bool)
@@ -94,6 +101,15 @@ class Sharing:
                 return self._conv_tags(step, inputs[0][0])
             case KpuCopy():
                 return self._copy_tags(step, inputs[0])
+            case KpuLanes():
+                return self._lane_tags(step, inputs[0])
+            case KpuBlend():
+                return self._blend_tags(step, inputs[0])
+            case Recast() if not holds_sheets(step.x):
+                # Once its planes lie in sheets, nothing can tell where each ends.
+                slots = self._one_slot_each(inputs[0].reshape(step.x.shape[0], -1))
+                tags = np.where(inputs[0] >= _FIRST_TAG, slots[:, None, None] + _FIRST_TAG, 0)
+                return step.compute(tags.astype(np.int32))
             case Dequantize() | Lookup():
                 runs = step.runs if isinstance(step, Dequantize) else 1
                 slots = self.read[step] = self._one_slot_each(inputs[0].reshape(runs, -1))
@@ -119,6 +135,42 @@ class Sharing:
         outside = [tap.any() for tap in taps(step, np.zeros(tags.shape[1:], bool), True)]
         self._pad_with_zero(step, read[:, outside])
         self.truncated[self.made[step]] = truncates(step.pool)
+        return self._own_tags(step)
+
+    def _lane_tags(self, step: KpuLanes, tags: Array) -> Array:
+        operands = step.valid.of(step.by_operand(tags))[SQUARES * isinstance(step, KpuProduct) :, 0]
+        rows = [*(self._one_slot_each(x.reshape(len(x), -1)) for x in operands), self.slots(step)]
+        self.lanes[step] = np.where(step.channels != UNUSED, rows, NO_SLOT)
+        for slots in self.lanes[step][:, step.channels != UNUSED]:
+            self._zeros.join(slots)
+            self.zero_is_code[slots] = self.zero_is_whole[slots] = True
+        return self._own_tags(step)
+
+    def _blend_tags(self, step: KpuBlend, tags: Array) -> Array:
+        """A cell is junk unless all its terms have one grid. A difference makes them have."""
+        (count, *sides), pools = step.shape, step.pool.kind != "pick"
+        shape = (count, *(step.x.shape[1:] if pools else sides))
+        lows, highs = np.full(shape, np.iinfo(np.int32).max, np.int32), np.zeros(shape, np.int32)
+        for terms, seen in step.seen(tags):
+            # Terms with one output go in separate rounds.
+            while len(terms):
+                outs, firsts = np.unique(terms[:, 0], return_index=True)
+                found = seen[0, terms[firsts, 1]]
+                lows[outs], highs[outs] = np.minimum(lows[outs], found), np.maximum(highs[outs], found)
+                terms = np.delete(terms, firsts, axis=0)
+        if pools:
+            lows, highs = (
+                sign * kpu_pool((sign * x[None]).astype(np.float64), step.pool)[0].astype(np.int32)
+                for sign, x in ((-1, lows), (1, highs))
+            )
+        if step.tied:
+            differ = (lows != highs) & (lows >= _FIRST_TAG) & (highs >= _FIRST_TAG)
+            for pair in np.unique(lows[differ].astype(np.int64) << 32 | highs[differ]).tolist():
+                self._join_grids(np.array([pair >> 32, pair & 0xFFFFFFFF]) - _FIRST_TAG)
+            highs = np.where(differ, lows, highs)
+        return np.where(lows == highs, highs, 0)[None]
+
+    def _own_tags(self, step: KpuCurved) -> Array:
         result = np.zeros((1, *step.shape), np.int32)
         used = step.channels != UNUSED
         step.valid.of(result)[...] = np.where(used, self.slots(step) + _FIRST_TAG, 0)[:, None, None]
@@ -170,16 +222,30 @@ class Sharing:
         self._grids.join(slots)
         self._zeros.join(slots)
 
+    def _tied(self) -> Array:
+        sets = self._grids.labels()
+        return np.asarray(np.bincount(sets, minlength=self.count)[sets] > 1)
+
     def _join_channels(self, uneven: Container[Layer]) -> None:
         """One table serves all channels of a layer, so the curve decides how far their grids may differ."""
-        sets = self._grids.labels()
-        tied = np.bincount(sets, minlength=self.count)[sets] > 1
+        tied = self._tied()
+        # Later layers first, since what constrains a product's result constrains its operands too.
+        for step, lanes in reversed(self.lanes.items()):
+            rectifier = (
+                None if not isinstance(step, KpuProduct) or step.known_range else as_rectifier(step.curve)
+            )
+            if rectifier and not math.isfinite(rectifier.ceiling) and not tied[self.made[step]].any():
+                self.free_products.add(step)
+                continue
+            tied[lanes[lanes != NO_SLOT]] = True
+            if isinstance(step, KpuProduct):
+                self._join_grids(lanes[-2])
         for step, slots in self.made.items():
             if step in uneven:
                 self.rectifiers[step] = Rectifier(1, 1)
             elif isinstance(step, CodedInput):
                 self._join_grids(self.slots(step))
-            if not isinstance(step, KpuConv):
+            if not isinstance(step, KpuCurved):
                 continue
             rectifier = None if step.known_range else as_rectifier(step.curve)
             # Another layer's range could stretch a tied channel past the ceiling.
@@ -191,13 +257,25 @@ class Sharing:
             if not rectifier.is_linear:
                 self._zeros.join(self.slots(step))
                 self.zero_is_code[slots] = self.zero_is_whole[slots] = True
+        self._find_free_gates(tied | self._tied())
+
+    def _find_free_gates(self, tied: Array) -> None:
+        free = np.zeros(self.count, bool)
+        for step, rectifier in self.rectifiers.items():
+            free[self.made[step]] = isinstance(step, KpuConv) and not math.isfinite(rectifier.ceiling)
+        lanes = [slots[slots != NO_SLOT] for slots in self.lanes.values()]
+        free &= ~tied & (np.bincount(np.concatenate([[], *lanes]).astype(int), minlength=self.count) == 1)
+        for step in self.free_products:
+            gate = self.lanes[step][-2]
+            if free[gate[gate != NO_SLOT]].all():
+                self.free_gates.add(step)
 
 
 def _slot_count(step: Layer) -> int:
     match step:
         case CodedInput():
             return step.shape[1]
-        case KpuConv():
+        case KpuCurved():
             return step.shape[0]
         case Quantize():
             return step.runs

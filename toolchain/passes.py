@@ -15,6 +15,8 @@ from kpuc.toolchain.lowering.quotes import Quotes
 from kpuc.toolchain.program.program import Program
 from kpuc.toolchain.program.verify import program_faults
 from kpuc.toolchain.rewrites import affines
+from kpuc.toolchain.rewrites.bilinear import with_blurred_upsampling
+from kpuc.toolchain.rewrites.cellwise.sinking import with_work_on_maps
 from kpuc.toolchain.rewrites.chunks import in_chunks
 from kpuc.toolchain.rewrites.driver import Rule, rewrite
 from kpuc.toolchain.rewrites.egraph.explore import explore
@@ -92,7 +94,9 @@ def _normalise(graph: Graph, c: Context) -> Graph:
 
 
 PASSES = (
+    Pass("bilinear", "simplify", lambda g, c: with_blurred_upsampling(g, c.quotes), _quantized),
     Pass("rewrite", "simplify", lambda g, c: c.rewritten(g)),
+    Pass("work-on-maps", "simplify", lambda g, c: c.tidied(g, with_work_on_maps(g, c.quotes)), _quantized),
     Pass("explore", "simplify", lambda g, c: c.tidied(g, explore(g, c.quotes).graph)),
     Pass("zero-weights", "simplify", lambda g, c: c.rewritten(g, zero_negligible_weights), _quantized),
     Pass("drop-channels", "simplify", lambda g, c: c.tidied(g, drop_idle_channels(g))),

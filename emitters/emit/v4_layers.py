@@ -60,6 +60,8 @@ class V4Writer(Writer):
             sources = [self._range(x) for x in job.copied]
             return [_concat(replace(out, size=sum(source.size for source in sources)), sources)]
         assert isinstance(step, Quantize | Dequantize | MatMul | V4Move | V4Arithmetic), "it was verified"
+        if isinstance(step, Dequantize) and step.has_short_runs:
+            return self._scaled_codes(step, self._main(step, self.extra_address(job)), out)
         if isinstance(step, Quantize | Dequantize):
             return self._conversions(step, out)
         if isinstance(step, MatMul):
@@ -197,6 +199,22 @@ class V4Writer(Writer):
             )
             for first, count, scale, zero in self.stretches(step)
         ]
+
+    def _scaled_codes(self, step: Dequantize, numbers: Range, out: Range) -> list[v4.Layer]:
+        grid = self.quantized.grids[step]
+        scale, zero = (np.broadcast_to(values, step.runs) for values in (grid.scale, grid.zero))
+        scaling = v4.Conv2D(
+            source=numbers,
+            out=out,
+            in_shape=(1, step.runs, 1, step.size // step.runs),
+            **_window_fields(Window()),
+            groups=step.runs,
+            out_channels=step.runs,
+            weights=scale.astype(np.float32).reshape(-1, 1, 1, 1),
+            bias=(-zero * scale).astype(np.float32),
+            act=self._extremes,
+        )
+        return [v4.Dequantize(source=self._range(step.x), out=numbers, zero_point=0, scale=1.0), scaling]
 
     def _products(self, step: MatMul, out: Range) -> list[v4.Layer]:
         (batch, rows, depth), columns = step.a.shape, step.shape[2]

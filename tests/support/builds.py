@@ -5,6 +5,7 @@ import numpy as np
 from kpuc.data.samples import Samples
 from kpuc.driver.compile import compile_graph
 from kpuc.driver.options import BuildOptions
+from kpuc.emitters.kmodel.regions import input_regions
 from kpuc.simulator.simulate import Simulator
 from kpuc.toolchain.importer.load import import_model
 from kpuc.toolchain.ir.graph import evaluate
@@ -40,7 +41,9 @@ def simulate(built, board, **options):
             scale, zero = (np.reshape(part, (-1, 1, 1)) for part in (note.grid.scale, note.grid.zero))
             x = np.rint(x / scale + zero).clip(0, 255).astype(np.uint8)
         arrays.append(x)
-    return Simulator(built.data, **options).run(arrays)
+    simulator = Simulator(built.data, **options)
+    shapes = [region.shape for region in input_regions(simulator.model)]
+    return simulator.run([x.reshape(len(x), *shape) for x, shape in zip(arrays, shapes, strict=True)])
 
 
 def decibels(exact, found):

@@ -136,3 +136,10 @@ def assert_close(found, expected, tolerance=1e-4):
 
 def _shape(value):
     return tuple(dim.dim_value or 1 for dim in value.type.tensor_type.shape.dim)
+
+
+def upsampler():
+    """Its upsampling is faster on the KPU, and takes less memory on the CPU."""
+    net = Net()
+    x = net.Relu(net.conv(net.input(1, 3, 6, 6), 32))
+    return net.model(net.conv(net.Resize(x, "", np.float32([1, 1, 2, 2])), 4))

@@ -15,6 +15,7 @@ from kpuc.toolchain.ir.layers import (
     Binary,
     BinaryOp,
     ChannelAffine,
+    Clipping,
     Constant,
     Conv,
     Curve,
@@ -73,6 +74,12 @@ def binary_as_gate(layer: Binary, cpu: Cpu) -> Layer | None:
     return MatMul(a=viewed(maps, (gate.size, layer.size // gate.size, 1)), b=viewed(gate, (gate.size, 1, 1)))
 
 
+def difference_as_sum(layer: Binary, cpu: Cpu) -> Layer | None:
+    if not cpu.v3 or layer.op != "sub" or any(isinstance(x, Constant) for x in layer.inputs):
+        return None
+    return cpu.lower(Binary(op="add", a=layer.a, b=cpu.lower(Curve(x=layer.b, function=X * -1))))
+
+
 def binary_as_affine(layer: Binary, cpu: Cpu) -> Layer | None:
     """A constant that varies along one axis at most."""
     first = isinstance(layer.a, Constant)
@@ -122,6 +129,8 @@ def affine_as_sum(layer: ChannelAffine, cpu: Cpu) -> Layer | None:
 
 
 def known_range(layer: KnownRange, cpu: Cpu) -> Layer:
+    if layer.clips == Clipping.OUTLIERS:
+        return layer.x  # Floats need no grid.
     if layer.low.size == layer.high.size == 1:
         bounded = apply("min", apply("max", X, layer.low.item()), layer.high.item())
         return cpu.lower(Curve(x=layer.x, function=bounded))

@@ -68,6 +68,7 @@ FORMS: dict[type[Layer], tuple[Callable[[Any, Cpu], Layer | None], ...]] = {
         pointwise.binary_in_one,
         pointwise.binary_as_affine,
         pointwise.binary_as_gate,
+        pointwise.difference_as_sum,
         pointwise.binary_expanded,
     ),
     ChannelAffine: (pointwise.affine_in_one, pointwise.affine_as_sum),

@@ -57,14 +57,14 @@ def lower(
 ) -> Program:
     """Raises Inexpressible if the target's format cannot run the graph."""
     require_takes_inputs(graph.inputs, target)
-    lowering = _Lowering(graph, statistics, Builder(target, splitting.piece_lines), spills=splitting.spills)
+    lowering = _Lowering(graph, Builder(target, splitting.piece_lines, statistics), spills=splitting.spills)
     return lowering.program(coded_inputs)
 
 
 class _Lowering:
-    def __init__(self, graph: Graph, statistics: Statistics, b: Builder, *, spills: bool) -> None:
+    def __init__(self, graph: Graph, b: Builder, *, spills: bool) -> None:
         self.graph, self.b, self.spills = graph, b, spills
-        self.outlook = Outlook(graph, statistics)
+        self.outlook = Outlook(graph, b.ranges)
         self.values: dict[Layer, Value] = {}
         self.reasons: dict[Layer, CpuReason] = {}
 

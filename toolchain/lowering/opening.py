@@ -8,18 +8,23 @@ from dataclasses import replace
 
 import numpy as np
 
-from kpuc.toolchain.chip import CHANNELS, COLUMNS, ROWS
+from kpuc.toolchain.chip import CHANNELS, COLUMNS, ROWS, channels_per_line
+from kpuc.toolchain.ir.arrays import Shape
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import Input
 from kpuc.toolchain.ir.moves import Reshape
 from kpuc.toolchain.lowering.machinery.builder import Builder
 from kpuc.toolchain.lowering.machinery.frames import Axis
 from kpuc.toolchain.lowering.machinery.maps import Map, planes_of
+from kpuc.toolchain.lowering.machinery.sheets import RECASTING
 from kpuc.toolchain.lowering.machinery.values import Value
+from kpuc.toolchain.patterns import Pattern
+from kpuc.toolchain.program.cells import Region
 from kpuc.toolchain.program.cpu_steps import Dense, behind_reshapes
 from kpuc.toolchain.program.crossings import CodedInput
-from kpuc.toolchain.program.kpu_steps import KpuCopy, KpuLayer, Upload
+from kpuc.toolchain.program.kpu_steps import KpuCopy, KpuLayer, KpuStep, Upload
 from kpuc.toolchain.program.program import Inexpressible, Program
+from kpuc.toolchain.program.sheet_steps import Planes
 from kpuc.toolchain.target import Target
 
 
@@ -34,13 +39,36 @@ def input_value(b: Builder, x: Input, *, wanted_in_kpu_ram: bool, may_be_tall: b
         return Value(x.shape, x, coded=False)
     _, channels, height, width = x.shape
     problem = CHANNELS.violation(channels) or COLUMNS.violation(width)
+    dims = x.shape[1:]
     if b.target.version == 3:
-        if problem := problem or ROWS.violation(height):
+        if not problem and height > ROWS.most and may_be_tall:
+            dims = _declared_shape(b, dims)
+        if problem := problem or ROWS.violation(dims[1]):
             raise Inexpressible(_named(x), 3, f"the input goes straight to the KPU, and has {problem}")
     elif problem or not wanted_in_kpu_ram or not (ROWS.allows(height) or may_be_tall):
         return Value(x.shape, x)
-    placed = b.shared(Upload(x=x, dims=x.shape[1:], origin=b.origin))
+    placed: KpuStep = b.shared(Upload(x=x, dims=dims, origin=b.origin))
+    if placed.shape != x.shape[1:]:
+        everything = Region(range(height), range(width))
+        placed = Planes(x=placed, dims=x.shape[1:], used=np.ones(channels, bool), valid=everything)
     return Value(x.shape, Map(planes_of(placed), Axis.holding(height), Axis.holding(width)))
+
+
+def _declared_shape(b: Builder, dims: Shape) -> Shape:
+    """The same bytes as more channels of fewer rows, where the firmware takes any picture of that size."""
+    channels, height, width = dims
+    if (
+        b.target.firmware.checks_input_shape
+        or channels_per_line(width) > 1
+        or not b.may(Pattern.OTHER_INPUT_SHAPE, *RECASTING)
+    ):
+        return dims
+    rows = (
+        n
+        for n in range(ROWS.most, ROWS.least - 1, -1)
+        if height % n == 0 and CHANNELS.allows(channels * height // n)
+    )
+    return next(((channels * height // n, n, width) for n in rows), dims)
 
 
 def with_opening(program: Program) -> Program:

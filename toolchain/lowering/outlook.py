@@ -1,6 +1,6 @@
 """What lies ahead of each layer, which a choice made layer by layer has to know."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from kpuc.toolchain.ir.graph import Graph
 from kpuc.toolchain.ir.layer import Layer
@@ -10,7 +10,7 @@ from kpuc.toolchain.ir.layers import (
 from kpuc.toolchain.ir.moves import Move, Reshape
 from kpuc.toolchain.lowering.machinery.values import Value
 from kpuc.toolchain.lowering.rules.table import kpu_rule
-from kpuc.toolchain.statistics import ChannelRanges, Statistics
+from kpuc.toolchain.statistics import ChannelRanges
 
 # Channels may share a grid if each spans at least this much of their common range.
 _ALIKE_SHARE = 0.7
@@ -19,11 +19,10 @@ _LONG_WAIT = 10
 
 
 class Outlook:
-    def __init__(self, graph: Graph, statistics: Statistics) -> None:
+    def __init__(self, graph: Graph, ranges: Mapping[str, ChannelRanges]) -> None:
         self._graph = graph
         self._positions = {layer: position for position, layer in enumerate(graph.layers)}
-        # By name, because striping and other passes have replaced the layers that were calibrated.
-        self._alike = {layer.tensor for layer, ranges in statistics.items() if _are_alike(ranges)} - {""}
+        self._alike = {name for name, each in ranges.items() if _are_alike(each)}
         self._kpu_bound: set[Layer] = set()
         for layer in reversed(graph.layers):
             pull = kpu_rule(layer).pull

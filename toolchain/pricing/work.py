@@ -48,7 +48,8 @@ from kpuc.toolchain.program.cpu_steps import (
     joins_blocks,
 )
 from kpuc.toolchain.program.crossings import CodedInput, Dequantize, Download, Lookup, Quantize
-from kpuc.toolchain.program.kpu_steps import Geometry, Halves, KpuLayer, Upload, View
+from kpuc.toolchain.program.kpu_steps import Geometry, KpuLayer, Upload, View
+from kpuc.toolchain.program.sheet_steps import Recast
 from kpuc.toolchain.program.steps import ArithmeticStep, MoveStep, as_step, element_bytes
 from kpuc.toolchain.target import Target
 
@@ -91,7 +92,7 @@ def step_work(layer: Layer, target: Target, *, coded: bool) -> Work:
     """Assumes that the parts of a concat can be placed, and that a clamp is its operand's only reader."""
     step, is_v3 = as_step(layer), target.version == 3
     match step:
-        case Input() | Reshape() | View() | Halves() | FusedClamp():
+        case Input() | Reshape() | View() | Recast() | FusedClamp():
             return Work()
         case Constant():
             return _pooled(FLOAT_BYTES * step.size)
@@ -104,6 +105,9 @@ def step_work(layer: Layer, target: Target, *, coded: bool) -> Work:
         case Dequantize() if is_v3 and step.runs > 1:
             amount = Amount(step.size, pieces=step.runs)
             return _layers(v3.ChannelwiseDequantize, amount, target, tables=2 * FLOAT_BYTES * step.runs)
+        case Dequantize(has_short_runs=True):
+            scaling = _layers(v4.Conv2D, Amount(step.size), target, tables=2 * FLOAT_BYTES * step.runs)
+            return _layers(v4.Dequantize, Amount(step.size), target) + scaling
         case Quantize() | Dequantize():
             kinds = (
                 (v3.Quantize, v4.Quantize) if isinstance(step, Quantize) else (v3.Dequantize, v4.Dequantize)

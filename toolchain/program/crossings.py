@@ -9,6 +9,9 @@ from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import Input
 from kpuc.toolchain.program.kpu_steps import KpuLayer
 
+# A node takes as long to start as a convolution does for this many elements.
+_SHORT_RUN = 32
+
 
 class CodedInput(Input):
     """Planar codes that the board supplies, 1×C×H×W, with a grid for each channel.
@@ -47,6 +50,11 @@ class Quantize(Conversion):
 
 class Dequantize(Conversion):
     """Codes to floats."""
+
+    @property
+    def has_short_runs(self) -> bool:
+        """v4 takes a node for each grid. For these it converts all at once, and scales them in a second."""
+        return self.runs > 2 and self.size < self.runs * _SHORT_RUN
 
 
 class Lookup(Layer):

@@ -4,12 +4,12 @@ Their shapes are the physical C×H×W. Part of a map may be junk: its float valu
 that depends on it is plainly wrong.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from kpuc.toolchain.chip import LINE_BYTES, MapShape, PoolType, lines_per_row, slot_bytes
+from kpuc.toolchain.chip import MapShape, PoolType
 from kpuc.toolchain.ir import windows
 from kpuc.toolchain.ir.arrays import Array, Floats, Ints, Pair, Shape, as_slice
 from kpuc.toolchain.ir.expression import Expr, X
@@ -49,6 +49,8 @@ class KpuLayer(KpuStep):
     x: KpuStep
     depthwise: bool
     pool: PoolType = PoolType.NONE
+    roundings: float = field(default=0.0, compare=False)
+    """The noise that it is expected to add beyond a slower way's, counted in roundings to 8 bits."""
 
     @property
     def kernel(self) -> int:
@@ -63,21 +65,26 @@ class KpuLayer(KpuStep):
         return channels, *(length // self.pool.stride for length in self.x.shape[1:])
 
 
-class KpuConv(KpuLayer):
-    """pool(curve(convolution)). Input channels and taps with zero weights may hold junk."""
+class KpuCurved(KpuLayer):
+    """A layer that makes new codes, through an activation table that can take on any curve."""
 
-    weights: Floats
-    """Co×Ci×k×k, or C×1×k×k where depthwise. k is 1 or 3."""
-    bias: Floats
     curve: Expr = X
     known_range: tuple[float, float] | None = None
     """The range of the result's grid, where the model itself gives one."""
     channels: Ints
     """For each output channel, which channel of `tensor` it is, or UNUSED if nothing reads it."""
-    computed: Region
-    """The cells that matter before pooling."""
     valid: Region
     """The cells that matter after pooling."""
+
+
+class KpuConv(KpuCurved):
+    """pool(curve(convolution)). Input channels and taps with zero weights may hold junk."""
+
+    weights: Floats
+    """Co×Ci×k×k, or C×1×k×k where depthwise. k is 1 or 3."""
+    bias: Floats
+    computed: Region
+    """The cells that matter before pooling."""
 
     @property
     def kernel(self) -> int:
@@ -104,6 +111,12 @@ class KpuCopy(KpuLayer):
     """Before pooling, cell (y, x) takes cell (y + offset[0], x + offset[1]). Each is -1, 0 or 1."""
     fill: Fill = "junk"
     """What comes in from beyond the edge."""
+    sheets: MapShape | None = None
+    """A depthwise copy may read its lines in this shape, with fewer channels and the same edges."""
+
+    @property
+    def geometry(self) -> Geometry:
+        return Geometry(self.sheets, self.sheets[0], self.kernel, True) if self.sheets else super().geometry
 
     @property
     def kernel(self) -> int:
@@ -184,26 +197,6 @@ class View(KpuStep):
 
 class Stack(View):
     """A tensor that several layers write, each a whole block of its own. It may be a part of other views."""
-
-
-class Halves(KpuStep):
-    """The same lines as a map over 32 wide, read as a map 32 wide: each half of a line is a channel's row."""
-
-    x: KpuStep
-
-    def derive_shape(self) -> Shape:
-        channels, height, width = self.x.shape
-        return 2 * channels, height * lines_per_row(width), LINE_BYTES // 2
-
-    def compute(self, *inputs: Array) -> Array:
-        samples, channels, height, width = inputs[0].shape
-        lines = np.full((samples, channels, height, slot_bytes(width)), JUNK, inputs[0].dtype)
-        lines[..., :width] = inputs[0]
-        return (
-            lines.reshape(samples, channels, -1, 2, LINE_BYTES // 2)
-            .swapaxes(2, 3)
-            .reshape(samples, *self.shape)
-        )
 
 
 def kpu_pool(maps: Array, pool: PoolType) -> Array:

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 
-from kpuc.toolchain.chip import PoolType
+from kpuc.toolchain.chip import PoolType, channels_per_line, lines_per_row
+from kpuc.toolchain.ir.arrays import Shape
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.patterns import Pattern
-from kpuc.toolchain.program.kpu_steps import Halves, KpuLayer, Stack, View
+from kpuc.toolchain.program.kpu_steps import KpuLayer, Stack, View
 from kpuc.toolchain.program.program import Program
+from kpuc.toolchain.program.sheet_steps import Recast
 from kpuc.toolchain.target import Target
 
 
@@ -23,8 +25,9 @@ def step_patterns(step: Layer, target: Target) -> Iterator[Pattern]:
             yield Pattern.ODD_HEIGHT
         if target.weights_bits == 16:
             yield Pattern.WIDE_WEIGHTS
-    elif isinstance(step, Halves):
-        yield Pattern.HALF_LINES
+        yield from _recasting(step.x.shape, step.geometry.in_shape)
+    elif isinstance(step, Recast):
+        yield from _recasting(step.x.shape, step.shape)
     elif isinstance(step, Stack):
         yield Pattern.SHARED_TENSOR
     elif isinstance(step, View):
@@ -34,3 +37,13 @@ def step_patterns(step: Layer, target: Target) -> Iterator[Pattern]:
             found = len(block.channels), len(block.rows), step.shape[2]
             kinds = Pattern.CHANNEL_RANGE, Pattern.ROW_RANGE, Pattern.OTHER_WIDTH
             yield from (kind for kind, n, whole in zip(kinds, found, part.shape, strict=True) if n != whole)
+
+
+def _recasting(written: Shape, read: Shape) -> Iterator[Pattern]:
+    (_, height, width), (_, new_height, new_width) = written, read
+    if channels_per_line(new_width) != channels_per_line(width):
+        yield Pattern.MERGED_VIEW if new_width > width else Pattern.HALF_LINES
+    elif lines_per_row(new_width) != lines_per_row(width):
+        yield Pattern.FLAT_VIEW
+    if new_height * lines_per_row(new_width) != height * lines_per_row(width):
+        yield Pattern.TALL_VIEW

@@ -17,9 +17,10 @@ from kpuc.toolchain.ir.layers import (
 from kpuc.toolchain.ir.moves import Concat, Nearest, Pad, Reshape, Slice, Transpose
 from kpuc.toolchain.program.cpu_steps import Border, CodedMaxPool, Dense, L2Normalize, Runs
 from kpuc.toolchain.program.crossings import Dequantize, Download, Lookup, Quantize
-from kpuc.toolchain.program.kpu_steps import Halves, KpuLayer, Upload, View
+from kpuc.toolchain.program.kpu_steps import KpuLayer, Upload, View
+from kpuc.toolchain.program.sheet_steps import Recast
 
-NamingStep = Input | Constant | Reshape | View | Halves | Download
+NamingStep = Input | Constant | Reshape | View | Recast | Download
 """These are no layer of the file."""
 MoveStep = Concat | Runs | Pad | Slice | Transpose | Nearest | CodedMaxPool
 ArithmeticStep = Dense | Conv | MatMul | Pool | Reduce | Softmax | Bilinear | Binary | Curve | L2Normalize

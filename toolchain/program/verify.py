@@ -70,6 +70,8 @@ def _layer_faults(step: KpuLayer, weight_bytes: int) -> Iterator[str]:
     yield from (f"has {fault}" for limit, found in measures if (fault := limit.violation(found)))
     if depthwise and step.pool:
         yield "pools in a depthwise layer"
+    if depthwise and (channels == 1 or channels % channels_per_line(width)):
+        yield "is depthwise, without whole groups of several channels"
     if depthwise and out_channels != channels:
         yield "changes the number of channels in a depthwise layer"
     if isinstance(step, KpuConv) and step.weights.shape != step.geometry.weights_shape:

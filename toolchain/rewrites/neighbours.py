@@ -4,11 +4,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
 
-from kpuc.toolchain.chip import KPU_LINES, tensor_lines
+from kpuc.toolchain.chip import COLUMNS, KPU_LINES, tensor_lines
 from kpuc.toolchain.ir.layer import Layer
+from kpuc.toolchain.lowering.machinery.builder import Builder
 from kpuc.toolchain.lowering.machinery.copies import plain_copy
 from kpuc.toolchain.program.kpu_steps import Block, KpuStep, Stack, View
 from kpuc.toolchain.program.program import Program
+from kpuc.toolchain.program.sheet_steps import Recast
+from kpuc.toolchain.target import Target
 
 # A row of neighbours moves as one, so a long one leaves the allocator no room.
 _MOST_CHAIN_LINES = KPU_LINES // 3
@@ -17,16 +20,33 @@ _MOST_CHAIN_LINES = KPU_LINES // 3
 def with_consistent_views(program: Program) -> Program:
     """Where two views want different neighbours for a tensor, the later one reads a copy."""
     chains = _Chains()
+    copies: dict[tuple[KpuStep, range], KpuStep] = {}
+    retried: set[int] = set()
 
     def place(_: Layer, step: Layer) -> Layer:
         if not isinstance(step, View) or isinstance(step, Stack):
             return step
-        while (index := chains.conflict(step.parts)) is not None:
-            step = _with_copy(step, index)
-        chains.link(step.parts)
+        while (index := _conflict(step, chains)) is not None:
+            if (part := step.parts[index], step.blocks[index].channels) not in copies or index in retried:
+                copies[part, step.blocks[index].channels] = _copy(step, index, program.target)
+            retried.add(index)
+            step = _with_part(step, index, copies[part, step.blocks[index].channels])
+        retried.clear()
+        chains.link(tuple(map(_written, step.parts)))
         return step
 
     return program.rebuilt(place)
+
+
+def _written(part: KpuStep) -> KpuStep:
+    return part.x if isinstance(part, Recast) else part
+
+
+def _conflict(view: View, chains: "_Chains") -> int | None:
+    for index, part in enumerate(view.parts[:-1]):
+        if tensor_lines(*_written(part).shape) > tensor_lines(*part.shape):
+            return index  # Its last sheet ends in junk, where its neighbour would have to be.
+    return chains.conflict(tuple(map(_written, view.parts)))
 
 
 class _Chains:
@@ -61,14 +81,21 @@ def _walk(links: dict[KpuStep, KpuStep], start: KpuStep) -> Iterator[KpuStep]:
         yield start
 
 
-def _with_copy(view: View, index: int) -> View:
+def _copy(view: View, index: int, target: Target) -> KpuStep:
     part, block = view.parts[index], view.blocks[index]
     _, height, width = part.shape
     source = part
-    if len(block.channels) < part.shape[0]:
-        dims = (len(block.channels), height, width)
+    # An upload leaves out the junk columns that a layer needs.
+    if len(block.channels) < part.shape[0] or width < COLUMNS.least:
+        dims = (len(block.channels), height, max(width, COLUMNS.least))
         source = View(parts=(part,), blocks=(Block(block.channels, range(height)),), dims=dims)
+    b = Builder(target, KPU_LINES)
+    b.origin = _written(part).origin
+    return plain_copy(b, source)
+
+
+def _with_part(view: View, index: int, copy: KpuStep) -> View:
     parts, blocks = list(view.parts), list(view.blocks)
-    parts[index] = plain_copy(source, part.origin)
-    blocks[index] = replace(block, channels=range(len(block.channels)))
+    parts[index] = copy
+    blocks[index] = replace(blocks[index], channels=range(len(blocks[index].channels)))
     return replace(view, parts=tuple(parts), blocks=tuple(blocks))

@@ -46,6 +46,7 @@ _ALWAYS: tuple[Rule, ...] = (
     dense.permute_weights,
     windows.fold_pad_into_window,
     windows.whole_map_pool_to_reduce,
+    windows.picking_pool_to_slice,
     windows.merge_reduces,
     scores.spelled_softmax,
     windows.repeat_to_gather,
@@ -68,6 +69,7 @@ def ordered_rules(quotes: Quotes) -> tuple[Rule, ...]:
         partial(dense.matrix_product_to_conv, quotes=quotes),
         scores.softmax_of_two_to_sigmoid,
         windows.chain_max_pools,
+        windows.short_reduce_to_pool,
         partial(windows.split_conv_over_upsampling, quotes=quotes),
         affines.fold_halves_into_conv,
     )

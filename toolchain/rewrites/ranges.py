@@ -20,8 +20,8 @@ _GROUP_MULTIPLE = channels_per_line(1)
 _LEAST_GAIN = 4e-6
 # ...and this share of what the groups before it left.
 _LEAST_SHARE = 0.15
-# A large depthwise kernel takes over a dozen layers for each of its groups, and for each that it reads.
-_LEAST_COSTLY_GAIN = 5e-4
+# A large depthwise kernel takes a dozen layers for each of its groups, and for each that it reads.
+_LEAST_COSTLY_GAIN = 1e-4
 
 
 def split_by_range(graph: Graph, statistics: Statistics) -> Graph:
@@ -98,7 +98,7 @@ def _group_labels(widths: Floats, importance: Floats, *, costly: bool) -> Ints:
     noise = np.append(widths[order][cuts[:-1]] / 255, 0) ** 2 / 12
     costs = np.where(cuts[:, None] < cuts, noise[:, None] * (weight - weight[:, None]), np.inf)
     best, starts = costs[0], []
-    most_groups, least_gain = (2, _LEAST_COSTLY_GAIN) if costly else (_MOST_GROUPS, _LEAST_GAIN)
+    most_groups, least_gain = (_MOST_GROUPS, _LEAST_COSTLY_GAIN) if costly else (_MOST_GROUPS, _LEAST_GAIN)
     for _ in range(most_groups - 1):
         options = best[:, None] + costs
         if not best[-1] - options[:, -1].min() > max(least_gain, _LEAST_SHARE * best[-1]):

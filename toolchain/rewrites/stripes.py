@@ -5,156 +5,160 @@ overlap, and is dropped when the stripes are joined.
 """
 
 import math
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import replace
 
-from kpuc.toolchain.chip import COLUMNS, KPU_LINES, ROWS, ceil_div, round_up, tensor_lines
+import numpy as np
+
+from kpuc.toolchain.chip import COLUMNS, KPU_LINES, ROWS, ceil_div, round_up
 from kpuc.toolchain.ir.graph import Graph
 from kpuc.toolchain.ir.layer import Layer, ShapeError
-from kpuc.toolchain.ir.layers import Conv, Pool
-from kpuc.toolchain.ir.moves import Concat, Slice, slice_axis
+from kpuc.toolchain.ir.layers import Binary, BinaryOp, ChannelAffine, Conv, Pool, Reduce
+from kpuc.toolchain.ir.moves import Concat, Nearest, Slice, pick, reshape, slice_axis
 from kpuc.toolchain.lowering.rules.convolutions import MOST_COPY_LINES, lines_read_at_once
-from kpuc.toolchain.lowering.rules.table import kpu_rule
+from kpuc.toolchain.rewrites.regions import (
+    COLUMNS_AXIS,
+    ROWS_AXIS,
+    Limits,
+    Region,
+    find_regions,
+    on_stripe,
+    operands_of,
+)
 
-_ROWS_AXIS, _COLUMNS_AXIS = 2, 3
-
-
-class _Reach(NamedTuple):
-    """In cells of the maps where striping starts."""
-
-    stride: int
-    halo: int
+# The widest map in a shipped file.
+_FOLDED_WIDTH = 320
+_MOST_REPEATED_ROWS = 8
+_JOINS: dict[str, BinaryOp] = {"mean": "add", "sum": "add", "min": "min", "max": "max"}
 
 
 def in_stripes(graph: Graph, most_lines: int) -> Graph:
-    graph = _Striper(graph, _COLUMNS_AXIS, COLUMNS.most, math.inf).striped()
+    graph = _striped(graph, Limits(COLUMNS_AXIS, COLUMNS.most, math.inf))
     if any(
         lines_read_at_once(layer) > MOST_COPY_LINES for layer in graph.layers
     ):  # No cut by channels helps.
         most_lines = min(most_lines, KPU_LINES // 2)
-    return _Striper(graph, _ROWS_AXIS, ROWS.most, most_lines).striped()
+    return _striped(graph, Limits(ROWS_AXIS, ROWS.most, most_lines))
 
 
-@dataclass
-class _Striper:
-    graph: Graph
-    axis: int
-    most_length: int
-    most_lines: float
-
-    def striped(self) -> Graph:
-        regions = {layer: region for region in self._regions() for layer in region}
-        if not regions:
-            return self.graph
-        new: dict[Layer, Layer] = {}
-        copies: dict[tuple[Layer, range], Layer] = {}
-        for layer in self.graph.layers:
+def _striped(graph: Graph, limits: Limits) -> Graph:
+    cutters: dict[Layer, _Stripes | _Folded] = {}
+    for region in find_regions(graph, limits):
+        cutters |= dict.fromkeys(region.reaches, _Folded.of(region) or _Stripes(region))
+    if not cutters:
+        return graph
+    new: dict[Layer, Layer] = {}
+    for layer in graph.layers:
+        if layer in cutters:
+            new[layer] = cutters[layer].add(layer, new)
+        elif isinstance(layer, Reduce) and isinstance(stripes := cutters.get(layer.x), _Stripes):
+            new[layer] = stripes.reduced(layer) or layer.with_inputs([new[layer.x]])
+        else:
             new[layer] = layer.with_inputs([new[x] for x in layer.inputs])
-            if layer not in regions:
-                continue
-            region = regions[layer]
-            for _, taken in region.stripes:
-                operands = [
-                    copies[x, taken] if x in region else self._cut(new[x], taken, copies)
-                    for x in layer.inputs
-                ]
-                copies[layer, taken] = replace(self._fitted(layer, operands), tensor="")
-            new[layer] = self._joined(layer, region, copies)
-        return replace(self.graph, outputs=tuple(new[x] for x in self.graph.outputs))
+    return replace(graph, outputs=tuple(new[x] for x in graph.outputs))
 
-    def _cut(self, x: Layer, taken: range, copies: dict[tuple[Layer, range], Layer]) -> Layer:
-        return copies.setdefault((x, taken), slice_axis(x, self.axis, taken))
 
-    def _fitted(self, layer: Layer, operands: list[Layer]) -> Layer:
-        if not isinstance(layer, Slice):
-            return layer.with_inputs(operands)
-        ranges, kept = list(layer.ranges), layer.ranges[self.axis]
-        ranges[self.axis] = range(kept.start, operands[0].shape[self.axis], kept.step)
-        return replace(layer, x=operands[0], ranges=tuple(ranges))
+class _Stripes:
+    """A copy of each layer for each stripe."""
 
-    def _joined(self, layer: Layer, region: "_Region", copies: dict[tuple[Layer, range], Layer]) -> Layer:
-        stride, parts = region[layer].stride, []
-        for kept, taken in region.stripes:
-            stripe = copies[layer, taken]
-            stop = (
-                stripe.shape[self.axis] if kept.stop == region.length else (kept.stop - taken.start) // stride
-            )
-            parts.append(slice_axis(stripe, self.axis, range((kept.start - taken.start) // stride, stop)))
-        joined = Concat(parts=tuple(parts), axis=self.axis, origin=layer.origin, tensor=layer.tensor)
+    def __init__(self, region: Region) -> None:
+        self._region, self._axis = region, region.axis
+        self._copies: dict[Layer, list[Layer]] = {}
+
+    def add(self, layer: Layer, new: dict[Layer, Layer]) -> Layer:
+        """Returns the stripes joined, for readers outside the region."""
+        stride = self._region.input_strides[layer]
+        for x in operands_of(layer):
+            if x not in self._copies:
+                ends = (
+                    (int(taken.start / stride), math.ceil(taken.stop / stride))
+                    for _, taken in self._region.stripes
+                )
+                length = x.shape[self._axis]
+                self._copies[x] = [slice_axis(new[x], self._axis, range(a, min(b, length))) for a, b in ends]
+        operands = zip(*(self._copies[x] for x in operands_of(layer)), strict=True)
+        self._copies[layer] = [on_stripe(layer, each, self._axis) for each in operands]
+        joined = Concat(parts=self._kept(layer), axis=self._axis, origin=layer.origin, tensor=layer.tensor)
         if joined.shape != layer.shape:
             raise ShapeError(f"the stripes of {layer!r} join to {joined.shape}")
         return joined
 
-    def _regions(self) -> list["_Region"]:
-        """The local layers that touch an oversized map, by the length of the maps that they start from."""
-        by_length: dict[int, _Region] = {}
-        home: dict[Layer, _Region] = {}
-        for layer in self.graph.layers:
-            step = self._step(layer)
-            if step is None or self._layer_excess(layer) <= 1:
-                continue
-            starts = {
-                (home[x].length, home[x][x].stride) if x in home else (x.shape[self.axis], 1)
-                for x in layer.inputs
-            }
-            # Operands that no one cut suits are joined first, and striping starts again from there.
-            if len(starts) > 1:
-                continue
-            length, stride = starts.pop()
-            region = by_length.setdefault(length, _Region(length))
-            halo = max(region[x].halo if x in region else 0 for x in layer.inputs)
-            region[layer] = _Reach(stride * step.stride, halo + stride * step.halo)
-            home[layer] = region
-        return [region for region in by_length.values() if self._plan(region)]
-
-    def _plan(self, region: "_Region") -> bool:
-        """Cut into the fewest stripes that fit, if the map is long enough and any layer needs the KPU."""
-        if not any(kpu_rule(layer).pull == "draws" for layer in region):
-            return False
-        unit = math.lcm(*(reach.stride for reach in region.values()))
-        halo = round_up(max(reach.halo for reach in region.values()), unit)
-        excess = max(map(self._layer_excess, region))
-        # Thinner stripes than this would be mostly overlap, so they may have to exceed the limit.
-        height = max(int(region.length / excess - 2 * halo) // unit * unit, 2 * halo, ROWS.least * unit)
-        if height >= region.length:
-            return False
-        height = round_up(ceil_div(region.length, ceil_div(region.length, height)), unit)
-        starts = list(range(0, region.length, height))
-        if len(starts) > 1 and region.length - starts[-1] <= halo + unit:
-            starts[-1] -= round_up(height // 2, unit)
-        for start, stop in zip(starts, [*starts[1:], region.length], strict=True):
-            region.stripes.append(
-                (range(start, stop), range(max(start - halo, 0), min(stop + halo, region.length)))
-            )
-        return True
-
-    def _layer_excess(self, layer: Layer) -> float:
-        """How many times too large the layer's maps are."""
-        maps = [x.shape[1:] for x in (layer, *layer.inputs)]
-        excess = max(
-            max(m[self.axis - 1] / self.most_length, tensor_lines(*m) / self.most_lines) for m in maps
-        )
-        return max(excess, lines_read_at_once(layer) / self.most_lines)
-
-    def _step(self, layer: Layer) -> _Reach | None:
-        """For a layer whose cells depend only on nearby ones."""
-        if len(layer.shape) != 4 or layer.shape[0] != 1:
+    def reduced(self, layer: Reduce) -> Layer | None:
+        """A pool over whole planes needs only each stripe's result, so the stripes are never joined."""
+        if layer.axes != (ROWS_AXIS, COLUMNS_AXIS):
             return None
-        match layer:
-            case Conv() | Pool():
-                index = self.axis - _ROWS_AXIS
-                before, stride = layer.window.pads[index][0], layer.window.strides[index]
-                return _Reach(stride, max(before, layer.window.span(index) - before - 1))
-            case Slice():
-                kept, length = layer.ranges[self.axis], layer.x.shape[self.axis]
-                is_regular = 0 <= kept.start < kept.step and kept == range(kept.start, length, kept.step)
-                return _Reach(kept.step, 0) if is_regular else None
-        return _Reach(1, 0) if kpu_rule(layer).by_cell else None
+        total: Layer | None = None
+        for stripe in self._kept(layer.x):
+            part: Layer = replace(layer, x=stripe, tensor="")
+            if layer.kind == "mean":
+                share = np.full(layer.size, stripe.size / layer.x.size, np.float32)
+                part = ChannelAffine(x=part, scale=share, offset=0 * share, origin=layer.origin)
+            total = (
+                part if total is None else Binary(op=_JOINS[layer.kind], a=total, b=part, origin=layer.origin)
+            )
+        return total and replace(total, tensor=layer.tensor)
+
+    def _kept(self, layer: Layer) -> tuple[Layer, ...]:
+        stride, parts = self._region.reaches[layer].stride, []
+        for (kept, taken), stripe in zip(self._region.stripes, self._copies[layer], strict=True):
+            is_last = kept.stop == self._region.length
+            stop = stripe.shape[self._axis] if is_last else (kept.stop - taken.start) // stride
+            parts.append(slice_axis(stripe, self._axis, range((kept.start - taken.start) // stride, stop)))
+        return tuple(parts)
 
 
-class _Region(dict[Layer, _Reach]):
-    def __init__(self, length: int) -> None:
-        super().__init__()
-        self.length = length
-        self.stripes: list[tuple[range, range]] = []
-        """The cells that each stripe answers for, and those that it takes in."""
+class _Folded:
+    """The stripes of a signal as the rows of one map, which then needs each layer only once.
+
+    A pool strides over both axes alike, so each row stands as often as the region's strides will thin it.
+    """
+
+    def __init__(self, region: Region, starts: list[int], width: int, repeats: int) -> None:
+        self._region, self._starts, self._width, self._repeats = region, np.array(starts), width, repeats
+        self._maps: dict[Layer, Layer] = {}
+
+    @staticmethod
+    def of(region: Region) -> "_Folded | None":
+        unit, halo, length = region.unit, region.halo, region.length
+        for layer, reach in region.reaches.items():
+            if any(x.shape[ROWS_AXIS] != 1 for x in (layer, *layer.inputs)) or len(layer.shape) != 4:
+                return None
+            if isinstance(layer, Conv | Pool):
+                if any(layer.window.pads[0]):
+                    return None
+            elif reach.stride != region.input_strides[layer] or isinstance(layer, Slice | Nearest):
+                return None
+            if region.input_strides[layer] != 1 and any(x not in region.reaches for x in layer.inputs):
+                return None
+        # The first row starts with the signal and the last ends with it, so their padding is right.
+        width = _FOLDED_WIDTH - (_FOLDED_WIDTH - length) % unit
+        step = (width - 2 * halo - unit) // unit * unit
+        if step < width // 2:
+            return None
+        count = ceil_div(length - width, step) + 1
+        starts = [
+            min(n * round_up(ceil_div(length - width, count - 1), unit), length - width) for n in range(count)
+        ]
+        repeats = unit if unit <= _MOST_REPEATED_ROWS and unit.bit_count() == 1 else 1
+        return _Folded(region, starts, width, repeats) if count * repeats <= ROWS.most else None
+
+    def add(self, layer: Layer, new: dict[Layer, Layer]) -> Layer:
+        for x in layer.inputs:
+            if x not in self._maps:
+                cells = self._starts.repeat(self._repeats)[:, None] + np.arange(self._width)
+                self._maps[x] = reshape(
+                    pick(new[x], COLUMNS_AXIS, cells.ravel()), (*x.shape[:2], *cells.shape)
+                )
+        folded = replace(layer.with_inputs([self._maps[x] for x in layer.inputs]), tensor="")
+        if isinstance(folded, Conv | Pool):
+            across = folded.window.strides[1]
+            folded = replace(
+                folded, window=replace(folded.window, strides=(across if self._repeats > 1 else 1, across))
+            )
+        self._maps[layer] = folded
+        _, channels, rows, width = folded.shape
+        stride = int(self._region.reaches[layer].stride)
+        starts, cells = self._starts // stride, np.arange(layer.shape[COLUMNS_AXIS])
+        row = np.maximum(np.searchsorted(starts + self._region.halo // stride, cells, side="right") - 1, 0)
+        places = row * (rows // len(starts)) * width + cells - starts[row]
+        unfolded = pick(reshape(folded, (1, channels, 1, rows * width)), COLUMNS_AXIS, places)
+        return replace(unfolded, origin=layer.origin, tensor=layer.tensor)

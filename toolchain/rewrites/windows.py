@@ -7,11 +7,13 @@ import numpy as np
 
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import Bilinear, Binary, Conv, Curve, KnownRange, Pool, Reduce
-from kpuc.toolchain.ir.moves import Concat, Gather, Nearest, Pad, Reshape, nearest_sources, reshape
+from kpuc.toolchain.ir.moves import Concat, Gather, Nearest, Pad, Reshape, Slice, nearest_sources, reshape
 from kpuc.toolchain.ir.windows import Window
 from kpuc.toolchain.lowering.quotes import Quotes
-from kpuc.toolchain.rewrites.patterns import is_planar, is_pointwise, with_weights
+from kpuc.toolchain.rewrites.patterns import is_map, is_planar, is_pointwise, with_weights
 from kpuc.toolchain.rewrites.uses import Uses
+
+_MOST_POOLED_CELLS = 8
 
 
 def fold_pad_into_window(layer: Layer, uses: Uses) -> Layer | None:
@@ -45,6 +47,26 @@ def whole_map_pool_to_reduce(layer: Layer, uses: Uses) -> Layer | None:
     if all(layer.window.size[a] - layer.window.pads[a][0] >= layer.x.shape[2 + a] for a in (0, 1)):
         return Reduce(x=layer.x, kind=layer.kind, axes=(2, 3))
     return None
+
+
+def picking_pool_to_slice(layer: Layer, uses: Uses) -> Layer | None:
+    """A pool of one cell only strides. Between two transposes, that is how exporters stride over channels."""
+    if not isinstance(layer, Pool) or layer.window.size != (1, 1) or layer.window.is_padded:
+        return None
+    steps = (1, 1, *layer.window.strides)
+    return Slice(
+        x=layer.x, ranges=tuple(range(0, n, step) for n, step in zip(layer.x.shape, steps, strict=True))
+    )
+
+
+def short_reduce_to_pool(layer: Layer, uses: Uses) -> Layer | None:
+    """Text recognisers end with the mean of a few rows."""
+    if not isinstance(layer, Reduce) or layer.axes not in ((2,), (3,)) or not is_map(layer.x):
+        return None
+    rows, columns = (old // new for old, new in zip(layer.x.shape[2:], layer.shape[2:], strict=True))
+    if layer.kind == "min" or rows * columns > _MOST_POOLED_CELLS or not isinstance(layer.x, Conv | Curve):
+        return None
+    return Pool(x=layer.x, kind=layer.kind, window=Window(size=(rows, columns)))
 
 
 def merge_reduces(layer: Layer, uses: Uses) -> Layer | None:

@@ -36,10 +36,10 @@ def copy_of(x, channels=4):
     return KpuCopy(x=x, depthwise=False, picks=np.arange(channels) % x.shape[0])
 
 
-def layer_names(program, grids=None):
+def layer_names(program, grids=None, values=VALUES):
     """Also checks that the file gives the program's values."""
     for found, expected in zip(
-        run_program(program, [VALUES], grids), evaluate(program, [VALUES]), strict=True
+        run_program(program, [values], grids), evaluate(program, [values]), strict=True
     ):
         np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-5)
     return [layer.NAME.lower() for layer in read_kmodel(emitted(program, grids).data).layers]
@@ -84,14 +84,17 @@ def test_equal_constants_are_stored_once():
 
 
 @pytest.mark.parametrize(
-    ("target", "expected"), [(V3, ["channelwise_dequantize"]), (V4, ["dequantize", "dequantize"])]
+    ("target", "run", "expected"),
+    [(V3, 2, ["channelwise_dequantize"]), (V4, 200, ["dequantize"] * 2), (V4, 2, ["dequantize", "conv2d"])],
 )
-def test_runs_with_equal_grids_share_a_layer(target, expected):
-    x, (values,) = v3_operands((1, 6))
+def test_runs_with_equal_grids_share_a_layer(target, run, expected):
+    x, (values,) = v3_operands((1, 3 * run))
     codes = Quantize(x=values, runs=3)
     floats = Dequantize(x=codes, runs=3)
-    grid = Grid(np.array([0.5, 0.5, 0.25]), np.array([10.0, 10, 3]))
-    names = layer_names(program_of([x], [floats], target), {codes: grid, floats: grid})
+    grid = Grid(np.array([0.5, 0.5, 0.25]), np.array([10.0, 10, 12]))
+    names = layer_names(
+        program_of([x], [floats], target), {codes: grid, floats: grid}, np.tile(VALUES, run // 2)
+    )
     assert names[1:] == ["quantize", "quantize", *expected]
 
 

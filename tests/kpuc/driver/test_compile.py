@@ -12,10 +12,10 @@ from kpuc.toolchain.firmwares import MAIXPY, MAIXPY_MINIMUM
 from kpuc.toolchain.importer.load import import_model
 from kpuc.toolchain.inputs import Preprocessing
 from kpuc.toolchain.program.crossings import Download
-from kpuc.toolchain.program.kpu_steps import KpuLayer
+from kpuc.toolchain.program.kpu_steps import KpuConv, KpuLayer
 from kpuc.toolchain.program.program import Inexpressible
 from tests.support.builds import build, checked_build, steps
-from tests.support.onnx_nets import Net
+from tests.support.onnx_nets import Net, upsampler
 
 
 def cnn(height=16, width=16, channels=8, group=1):
@@ -24,10 +24,10 @@ def cnn(height=16, width=16, channels=8, group=1):
     return net.model(net.conv(x, channels, group=group))
 
 
-def gated():
+def divided():
     net = Net()
     x = net.conv(net.input(1, 3, 8, 8), 4)
-    return net.model(net.Mul(x, net.conv(x, 4), name="gate"))
+    return net.model(net.Div(x, net.Add(net.Sigmoid(net.conv(x, 4)), 1.0), name="ratio"))
 
 
 def pictures(height, width):
@@ -58,7 +58,7 @@ def test_maixpy_gets_a_spare_channel_where_its_copy_is_short():
 
 
 def test_auto_takes_v4_for_what_v3_lacks():
-    assert checked_build(gated()).program.target.version == 4
+    assert checked_build(divided()).program.target.version == 4
 
 
 def sensor_model():
@@ -83,8 +83,8 @@ def test_v4_is_kept_rather_than_a_dummy_dense_layer():
 
 @pytest.mark.parametrize("options", [{"version": 3}, {"weights_bits": 16}, {"firmware": MAIXPY_MINIMUM}])
 def test_a_forced_format_names_the_layer(options):
-    with pytest.raises(Inexpressible, match="'gate'"):
-        build(gated(), **options)
+    with pytest.raises(Inexpressible, match="'ratio'"):
+        build(divided(), **options)
 
 
 @pytest.mark.parametrize(
@@ -108,9 +108,7 @@ def test_no_dataset_warns():
 
 
 def test_a_tight_budget_trades_time_for_memory():
-    net = Net()
-    x = net.Relu(net.conv(net.input(1, 3, 6, 6), 96))
-    model = net.model(net.conv(net.Relu(net.conv(x, 96, 5, group=96)), 8, 1))
+    model = upsampler()
     roomy = build(model)
     budget = len(roomy.data) + roomy.memory.main_bytes - 1
     tight = checked_build(model, ram_bytes=budget)
@@ -135,7 +133,7 @@ def test_weights_beyond_the_budget_are_refused():
 def test_unequal_means_get_a_layer_where_the_padding_would_be_wrong(mean, layers):
     preprocessing = Preprocessing(mean=mean, std=(58, 57, 60))
     built = checked_build(cnn(), inputs=pictures(16, 16), preprocessing=preprocessing, least_db=30)
-    assert len(steps(built, KpuLayer)) == layers
+    assert len(steps(built, KpuConv)) == layers
 
 
 def test_pixels_joined_to_signed_maps_keep_the_negatives():

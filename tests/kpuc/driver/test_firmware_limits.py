@@ -12,7 +12,7 @@ from kpuc.emitters.kmodel.file import read_kmodel, write_kmodel
 from kpuc.toolchain.firmwares import CANMV, FIRMWARES, MAIXPY, SDK
 from tests.support.board_checks import check_programs
 from tests.support.builds import decibels
-from tests.support.onnx_nets import Net, run_onnxruntime
+from tests.support.onnx_nets import Net, run_onnxruntime, upsampler
 from tests.support.sound_files import chain_v3
 from tests.support.stand_in_board import Board, Crash
 from tests.support.stand_ins.flash_loader import StreamedFile
@@ -41,9 +41,7 @@ def test_a_build_that_fits_only_without_the_camera_says_so():
 
 
 def test_time_is_traded_for_the_cameras_room():
-    net = Net()
-    x = net.Relu(net.conv(net.input(1, 3, 6, 6), 96))
-    model = net.model(net.conv(net.Relu(net.conv(x, 96, 5, group=96)), 8, 1))
+    model = upsampler()
     roomy = kpuc.build(model, PICTURES[..., :6, :6], firmware="maixpy")
     ram = roomy.validate().verdict.heap_bytes + 384_000 - 1
     assert kpuc.build(model, PICTURES[..., :6, :6], firmware="maixpy", ram=ram).warnings == []
@@ -180,10 +178,11 @@ def test_maixpy_takes_at_most_16_outputs_of_v4():
 
 def test_the_summary_says_where_a_files_bytes_go_when_it_is_well_over_its_weights():
     net = Net()
-    x = net.conv(net.input(1, 3, 8, 8), 200, 1)
-    model = kpuc.build(net.model(net.conv(net.Add(net.Relu(net.conv(x, 200, group=200)), x), 4, 1)), PICTURES)
+    x = net.conv(net.conv(net.input(1, 3, 8, 8), 400, 1), 400, group=400)
+    x = net.Resize(net.Relu(x), "", np.float32([1, 1, 2, 2]))
+    model = kpuc.build(net.model(net.conv(x, 4)), PICTURES)
     parts = model.to_json()["file_parts"]
-    assert (sum(parts.values()), parts["weights"]) == (len(model.data), 200 * (3 + 9 + 4))
+    assert (sum(parts.values()), parts["weights"]) == (len(model.data), 400 * (3 + 9 + 4 * 9))
     assert "weights added to keep work on the KPU" in " ".join(model.summary().split())
     assert "for the model's weights" not in kpuc.build(heavy(100), PICTURES).summary()
 

@@ -59,7 +59,8 @@ POINTWISE = Conv(x=tensor(1, 8, 1, 1), weights=np.ones((3, 8, 1, 1)), bias=np.ze
             ["Slice", "Slice", "Concat"],
         ),
         (Softmax(x=MAPS, axis=1), V4, False, ["Transpose", "Softmax", "Transpose"]),
-        (Curve(x=MAPS, function=X * 2), V4, False, ["Dense"]),
+        (Curve(x=MAPS, function=X * 2), V4, False, ["Binary"]),
+        (Binary(op="sub", a=tensor(1, 10), b=tensor(1, 10)), V3, False, ["Dense", "Binary"]),
     ],
 )
 def test_the_cheap_form_is_chosen(layer, target, coded, expected):

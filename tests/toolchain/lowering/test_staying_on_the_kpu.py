@@ -139,7 +139,7 @@ def test_tensorflow_stride_in_a_first_layer_uses_a_shifted_copy(net):
 def test_a_curve_is_fused_before_the_stride_is_applied(net):
     x = net.Relu(net.conv(stem(net, 32), 64, stride=2, pads=TENSORFLOW))
     built = on_kpu(net, net.Relu(net.conv(x, 8)))
-    assert steps(built, KpuCopy)
+    assert any(step.pool for step in steps(built, KpuLayer) if not isinstance(step, KpuConv))
     assert len(steps(built, KpuConv)) == 4
 
 
@@ -309,11 +309,11 @@ def test_a_long_skip_connection_waits_in_main_memory(net):
     assert_close(evaluate(program, inputs), run_onnxruntime(model, inputs))
 
 
-@pytest.mark.parametrize(("height", "width"), [(300, 40), (301, 12), (8, 600)])
-def test_inputs_beyond_the_limits_run_in_stripes(net, height, width):
+@pytest.mark.parametrize(("height", "width", "version"), [(300, 40, 3), (301, 12, 4), (8, 600, 4)])
+def test_inputs_beyond_the_limits_run_in_stripes(net, height, width, version):
     x = net.Relu(net.conv(net.Relu(net.conv(net.input(1, 3, height, width), 4)), 4, stride=2))
     built = checked_build(net.model(net.conv(x, 4)))
-    assert built.program.target.version == 4
+    assert built.program.target.version == version
     assert not steps(built, Conv)
 
 

@@ -16,8 +16,9 @@ from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.lowering.machinery.maps import Map
 from kpuc.toolchain.patterns import Pattern
 from kpuc.toolchain.pricing.costs import step_cost
-from kpuc.toolchain.program.kpu_steps import KpuConv
+from kpuc.toolchain.program.kpu_steps import KpuConv, KpuCurved
 from kpuc.toolchain.program.program import Inexpressible, holds_codes
+from kpuc.toolchain.statistics import Statistics
 from kpuc.toolchain.target import Target
 
 Step = TypeVar("Step", bound=Layer)
@@ -28,15 +29,21 @@ class Unavailable(Exception):
     """This way of lowering a layer does not apply. The message says why, in a user's terms."""
 
 
+def _work_of(step: KpuCurved) -> int:
+    return id(step.weights if isinstance(step, KpuConv) else step.x)
+
+
 class Builder:
-    def __init__(self, target: Target, piece_lines: int) -> None:
+    def __init__(self, target: Target, piece_lines: int, statistics: Statistics | None = None) -> None:
         self.target = target
+        # By name, because striping and other passes have replaced the layers that were calibrated.
+        self.ranges = {layer.tensor: ranges for layer, ranges in (statistics or {}).items() if layer.tensor}
         self.piece_lines = piece_lines
         """Tensors are cut by channels into pieces of at most this size, so that less is live at once."""
         self.origin: tuple[str, ...] = ()
         """Of the layer that is being lowered."""
         self._kept: set[Layer] = set()
-        self._kept_weights: set[int] = set()
+        self._kept_work: set[int] = set()
         self._coded: set[Layer] = set()
         self._shared: dict[tuple[object, ...], Layer] = {}
         self._ranks: dict[Layer, int] = {}
@@ -66,14 +73,14 @@ class Builder:
         """From now on these steps count as paid for."""
         steps = self._new_steps(roots)
         self._kept.update(steps)
-        self._kept_weights.update(id(step.weights) for step in steps if isinstance(step, KpuConv))
+        self._kept_work.update(_work_of(step) for step in steps if isinstance(step, KpuCurved))
 
     def cost(self, roots: Iterable[Layer]) -> float:
         return sum(
             step_cost(step, self.target, coded=step in self._coded)
             for step in self._new_steps(roots)
             # A layer that has taken on a curve or a pool replaces one that is paid for.
-            if not (isinstance(step, KpuConv) and id(step.weights) in self._kept_weights)
+            if not (isinstance(step, KpuCurved) and _work_of(step) in self._kept_work)
         )
 
     def cheapest(

@@ -2,26 +2,77 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import accumulate
 
 import numpy as np
 
-from kpuc.toolchain.chip import CHANNELS, PoolType, tensor_lines
+from kpuc.toolchain.chip import (
+    CHANNELS,
+    LINE_BYTES,
+    ROWS,
+    MapShape,
+    PoolType,
+    channels_per_line,
+    tensor_lines,
+)
 from kpuc.toolchain.ir.arrays import Pair
 from kpuc.toolchain.lowering.machinery.builder import Builder, Unavailable
 from kpuc.toolchain.lowering.machinery.frames import Axis
 from kpuc.toolchain.lowering.machinery.maps import Map, Plane
-from kpuc.toolchain.lowering.machinery.views import Span, block_size, group_size, side_by_side, span_over
+from kpuc.toolchain.lowering.machinery.sheets import RECASTING
+from kpuc.toolchain.lowering.machinery.tall import tall_pooled
+from kpuc.toolchain.lowering.machinery.views import (
+    Span,
+    block_size,
+    for_depthwise,
+    group_size,
+    side_by_side,
+    span_over,
+)
 from kpuc.toolchain.patterns import Pattern
 from kpuc.toolchain.program.cells import UNUSED, Region
 from kpuc.toolchain.program.kpu_steps import Block, Fill, KpuConv, KpuCopy, KpuStep, Stack, View
 
+# A copy of fewer saves too little by an unusual view.
+_FEW_CHANNELS = 32
 STACKING = Pattern.SHARED_TENSOR, Pattern.CHANNEL_RANGE, Pattern.ROW_RANGE
 """What it takes to move rows within KPU RAM."""
 
 
-def plain_copy(x: KpuStep, origin: tuple[str, ...], offset: Pair = (0, 0), fill: Fill = "junk") -> KpuCopy:
-    return KpuCopy(x=x, depthwise=True, picks=np.arange(x.shape[0]), offset=offset, fill=fill, origin=origin)
+def plain_copy(b: Builder, x: KpuStep, offset: Pair = (0, 0), fill: Fill = "junk") -> KpuCopy:
+    x = for_depthwise(b, x)
+    picks, sheets = np.arange(x.shape[0]), _fewer_channels(b, x, offset)
+    return KpuCopy(
+        x=x, depthwise=len(picks) > 1, picks=picks, offset=offset, fill=fill, sheets=sheets, origin=b.origin
+    )
+
+
+def _fewer_channels(b: Builder, x: KpuStep, offset: Pair) -> MapShape | None:
+    """Each channel takes 17 bytes. A merged view keeps the top and bottom edges, and a tall the sides."""
+    channels, height, width = x.shape
+    if channels < _FEW_CHANNELS or not b.may(*RECASTING):
+        return None
+    group = channels_per_line(width)
+    groups = channels // group
+    if not offset[0]:
+        counts = (n for n in range(1, groups + 1) if groups % n == 0 and n * group > 1)
+        count = next(n for n in counts if ROWS.allows(groups // n * height))
+        channels, height, groups = count * group, groups // count * height, count
+    if not offset[1] and group > 1 and groups > 1:
+        channels, width = groups, LINE_BYTES
+    return (channels, height, width) if channels < x.shape[0] else None
+
+
+def with_rows(conv: KpuConv, rows: Sequence[int]) -> KpuConv:
+    """A dense layer for just these of its output channels. UNUSED gives one that nothing reads."""
+    used = np.array(rows) != UNUSED
+    return replace(
+        conv,
+        weights=conv.weights[list(rows)] * used[:, None, None, None],
+        bias=conv.bias[list(rows)] * used,
+        channels=np.where(used, conv.channels[list(rows)], UNUSED),
+    )
 
 
 def depthwise_batches(b: Builder, x: Map) -> Iterator[list[Span]]:
@@ -52,7 +103,7 @@ def slid(b: Builder, x: Map, offset: Pair, fill: Fill) -> Map:
     new: dict[Plane, Plane] = {}
     for spans in depthwise_batches(b, x):
         source = side_by_side(b, spans, x.extents)
-        copy = b.shared(plain_copy(source.step, b.origin, offset, fill))
+        copy = b.shared(plain_copy(b, source.step, offset, fill))
         for tensor, _ in spans:
             for channel in x.tensors[tensor]:
                 new[Plane(tensor, channel)] = Plane(copy, source.position(Plane(tensor, channel)))
@@ -66,7 +117,7 @@ def in_one_tensor(b: Builder, x: Map) -> Map:
     too_large = slots > CHANNELS.most or tensor_lines(slots, *x.extents) > b.piece_lines
     if len(spans) == 1 or too_large or not b.may(Pattern.SHARED_TENSOR):
         return x
-    pieces = [plain_copy(side_by_side(b, [span], x.extents).step, b.origin) for span in spans]
+    pieces = [plain_copy(b, side_by_side(b, [span], x.extents).step) for span in spans]
     starts = [0, *accumulate(span.slots for span in spans)]
     blocks = (
         Block(range(p.shape[0]), range(x.rows.extent), start)
@@ -84,14 +135,23 @@ def pooled(
     b: Builder, x: Map, pool: PoolType, rows: Axis, columns: Axis, offset: Pair = (0, 0), row_offset: int = 0
 ) -> Map:
     """Pool a map, in the layers that make it where they can. The result has `rows` and `columns`."""
+    ways = [partial(_pooled_by_tensor, b, x, pool, rows, columns, offset, row_offset)]
+    if not any(offset) and (row_offset or not all(_takes_pool(x, tensor) for tensor in x.tensors)):
+        ways.append(partial(tall_pooled, b, x, pool, rows, columns, row_offset))
+    return b.cheapest_map(*ways)
+
+
+def _takes_pool(x: Map, tensor: KpuStep) -> bool:
+    is_dense = isinstance(tensor, KpuConv) and not (tensor.depthwise or tensor.pool)
+    return x.exclusive and is_dense and tensor.shape[1:] == x.extents
+
+
+def _pooled_by_tensor(
+    b: Builder, x: Map, pool: PoolType, rows: Axis, columns: Axis, offset: Pair, row_offset: int
+) -> Map:
     new: dict[Plane, Plane] = {}
     for tensor, channels in x.tensors.items():
-        if (
-            x.exclusive
-            and isinstance(tensor, KpuConv)
-            and not (tensor.depthwise or tensor.pool or any(offset) or row_offset)
-            and tensor.shape[1:] == x.extents
-        ):
+        if isinstance(tensor, KpuConv) and _takes_pool(x, tensor) and not (any(offset) or row_offset):
             valid = Region(rows.valid, columns.valid)
             name = tensor.tensor if pool.kind == "pick" and x.region == tensor.valid else ""
             fused = replace(tensor, pool=pool, computed=x.region, valid=valid, tensor=name)
@@ -160,4 +220,6 @@ def _group_copy(b: Builder, planes: Sequence[Plane], rows: range, width: int) ->
         raise Unavailable("the strips' channels lie in different orders")
     channels = range(start, start + max(picks) + 1)
     view = View(parts=(tensor,), blocks=(Block(channels, rows),), dims=(len(channels), len(rows), width))
-    return KpuCopy(x=view, depthwise=picks == list(range(len(picks))), picks=np.array(picks), origin=b.origin)
+    if picks == list(range(len(picks))):
+        return plain_copy(b, view)
+    return KpuCopy(x=view, depthwise=False, picks=np.array(picks), origin=b.origin)

@@ -1,7 +1,8 @@
 """From KPU RAM to main memory, in shapes that the firmware is known to download."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,20 +14,29 @@ from kpuc.toolchain.chip import (
     LINE_BYTES,
     ROWS,
     ceil_div,
+    channels_per_line,
     lines_per_row,
+    round_up,
+    tensor_lines,
 )
+from kpuc.toolchain.ir.arrays import Ints
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.moves import Concat, Gather, Slice, reshape, slice_axis
 from kpuc.toolchain.lowering.machinery.builder import Builder
-from kpuc.toolchain.lowering.machinery.copies import copy_blocks, dense_copy, plain_copy
-from kpuc.toolchain.lowering.machinery.frames import Axis
+from kpuc.toolchain.lowering.machinery.copies import copy_blocks, dense_copy, plain_copy, with_rows
+from kpuc.toolchain.lowering.machinery.frames import narrowest
 from kpuc.toolchain.lowering.machinery.maps import Map, Plane
-from kpuc.toolchain.lowering.machinery.views import side_by_side, span_over
+from kpuc.toolchain.lowering.machinery.packing import packed
+from kpuc.toolchain.lowering.machinery.sheets import RECASTING, as_sheets, picked_at_once, recast, sheet_rows
+from kpuc.toolchain.lowering.machinery.views import group_size, side_by_side, span_over
 from kpuc.toolchain.patterns import Pattern
 from kpuc.toolchain.program.cells import UNUSED
 from kpuc.toolchain.program.crossings import CodedInput, Download
-from kpuc.toolchain.program.kpu_steps import Halves, KpuConv, KpuLayer, KpuStep, Upload
+from kpuc.toolchain.program.kpu_steps import KpuConv, KpuCopy, KpuLayer, KpuStep, Upload
 from kpuc.toolchain.program.program import Inexpressible
+
+# The time of a dense copy grows with the square of this.
+_MOST_SHEETS_AT_ONCE = 32
 
 
 class _Piece(NamedTuple):
@@ -37,12 +47,87 @@ class _Piece(NamedTuple):
 
 
 def download(b: Builder, x: Map) -> Layer:
-    """The map as dense codes, 1×C×H×W."""
+    """The map as packed codes, 1×C×H×W."""
+    ways = [partial(_tensor_by_tensor, b, x, _pieces)]
+    if b.may(*RECASTING) and not all(_is_in_main_memory(b, tensor) for tensor in x.tensors):
+        ways.append(partial(_tensor_by_tensor, b, x, _pieces_from_sheets))
+        if x.shape[1:] == (1, 1) and channels_per_line(x.columns.extent) > 2:
+            ways.append(partial(_single_cells, b, x))
+    return b.cheapest(ways, lambda codes: [codes])
+
+
+def _single_cells(b: Builder, x: Map) -> Layer:
+    parts, places, start = [], dict[Plane, int](), 0
+    for tensor, channels in x.tensors.items():
+        source = side_by_side(b, [span_over(b, tensor, channels)], x.extents)
+        layer, at = packed(b, source.step, x.rows.first, x.columns.first, DMA_BYTES.least)
+        parts.append(reshape(Download(x=layer, origin=b.origin), (layer.size,)))
+        places |= {Plane(tensor, c): start + at[source.position(Plane(tensor, c))] for c in channels}
+        start += layer.size
+    return _in_order(b, parts, np.array([places[plane] for plane in x.planes]).reshape(1, *x.shape))
+
+
+def _in_order(b: Builder, parts: Sequence[Layer], places: Ints) -> Layer:
+    """The elements at these places of vectors that follow one another."""
+    joined = parts[0] if len(parts) == 1 else b.on_cpu(Concat(parts=tuple(parts), axis=0), coded=True)
+    return reshape(b.on_cpu(Gather(x=joined, axis=0, indices=places.ravel()), coded=True), places.shape)
+
+
+def _pieces_from_sheets(b: Builder, x: Map, tensor: KpuStep, channels: list[int]) -> Iterator[_Piece]:
+    """A dense copy of sheets has few weights. A map too wide for DMA comes down as half lines."""
+    height, width = x.rows.extent, narrowest(x.columns).extent
+    source = side_by_side(b, [span_over(b, tensor, channels)], (height, width))
+    places = np.array([source.position(Plane(tensor, channel)) for channel in channels])
+    group, groups = channels_per_line(width), ceil_div(source.channels, channels_per_line(width))
+    if group == 1 and (b.target.downloads_by_dma or width % LINE_BYTES == 0):
+        lines = height * lines_per_row(width)
+        rows = sheet_rows(groups, lines) if ROWS.allows(lines) else sheet_rows(groups * lines, 1)
+        parts = _downloaded_sheets(b, as_sheets(b, source.step, rows, LINE_BYTES // 2))
+        row, column = np.indices((height, width))
+        line = places[:, None, None] * lines + row * lines_per_row(width) + column // LINE_BYTES
+        half, cell = np.divmod(column % LINE_BYTES, LINE_BYTES // 2)
+        codes = _in_order(
+            b, parts, ((line // rows * 2 + half) * rows + line % rows) * (LINE_BYTES // 2) + cell
+        )
+        yield _Piece(codes, {channel: index for index, channel in enumerate(channels)})
+        return
+    depth = sheet_rows(groups, height) // height
+    parts = _downloaded_sheets(b, as_sheets(b, source.step, depth * height, width))
+    codes = parts[0] if len(parts) == 1 else b.on_cpu(Concat(parts=tuple(parts), axis=0), coded=True)
+    stack, level = np.divmod(places // group, depth)
+    planes = (stack * group + places % group) * depth + level
+    yield _Piece(
+        reshape(codes, (codes.size // (height * width), height, width)),
+        dict(zip(channels, planes.tolist(), strict=True)),
+    )
+
+
+def _downloaded_sheets(b: Builder, sheets: KpuStep) -> list[Layer]:
+    """As vectors, each of a size that DMA is known to take."""
+    count, rows, width = sheets.shape
+    group = channels_per_line(width)
+    most = min(DMA_BYTES.most // (rows * width) // group * group, _MOST_SHEETS_AT_ONCE) or 1
+    size = round_up(ceil_div(count, ceil_div(count, most)), group)
+    parts = []
+    for start in range(0, count, size):
+        channels = np.arange(min(size, count - start))
+        source = recast(b, sheets, (len(channels), rows, width), tensor_lines(start, rows, width))
+        least = ceil_div(DMA_BYTES.least, rows * width) if b.target.downloads_by_dma else 1
+        layer = picked_at_once(
+            b, source, np.pad(channels, (0, max(least - len(channels), 0)), constant_values=-1)
+        )
+        parts.append(reshape(Download(x=layer, origin=b.origin), (layer.size,)))
+    return parts
+
+
+def _tensor_by_tensor(
+    b: Builder, x: Map, pieces: Callable[[Builder, Map, KpuStep, list[int]], Iterator[_Piece]]
+) -> Layer:
     parts: list[Layer] = []
     places: dict[Plane, int] = {}
     count = 0
     for tensor, channels in x.tensors.items():
-        for codes, where in _pieces(b, x, tensor, channels):
+        for codes, where in pieces(b, x, tensor, channels):
             kept = range(min(where.values()), max(where.values()) + 1)
             parts.append(_cropped(b, codes, kept, x))
             places |= {Plane(tensor, old): count + new - kept.start for old, new in where.items()}
@@ -71,18 +156,19 @@ def _pieces(b: Builder, x: Map, tensor: KpuStep, channels: list[int]) -> Iterato
     if covers and _is_in_main_memory(b, tensor):
         yield _Piece(reshape(tensor.inputs[0], tensor.shape), in_place)
         return
-    if covers and _can_halve(b, tensor):
-        yield _in_halves(b, tensor, channels, x.columns.stop)
-        return
     extents = (x.rows.extent, tensor.shape[2] if covers else x.columns.extent)
     counts, needs_spare = _allowed_channels(b, tensor, *extents)
     needs_dense = b.target.downloads_by_dma or needs_spare
     if (
         covers
-        and isinstance(tensor, KpuLayer)
+        and isinstance(tensor, KpuConv | KpuCopy)
+        and tensor.geometry.in_shape == tensor.x.shape
         and tensor.shape[0] in counts
         and not (needs_spare or (needs_dense and tensor.depthwise))
-        and (len(channels) == tensor.shape[0] or (not b.may(Pattern.CHANNEL_RANGE) and not x.exclusive))
+        and (
+            tensor.shape[0] - len(channels) < group_size(tensor) * tensor.depthwise + 1
+            or (not b.may(Pattern.CHANNEL_RANGE) and not x.exclusive)
+        )
     ):
         yield _Piece(b.shared(Download(x=tensor, origin=tensor.origin)), in_place)
         return
@@ -91,33 +177,19 @@ def _pieces(b: Builder, x: Map, tensor: KpuStep, channels: list[int]) -> Iterato
         size = ceil_div(len(channels), ceil_div(len(channels), most))
         for start in range(0, len(channels), size):
             block = channels[start : start + size]
-            yield _downloaded(b, _only(tensor, block, max(needs_spare, counts[0] - len(block))), block)
+            yield _downloaded(
+                b, with_rows(tensor, block + [UNUSED] * max(needs_spare, counts[0] - len(block))), block
+            )
     elif needs_dense or channels[-1] - channels[0] >= len(channels):
         for block in copy_blocks(b, channels, extents, most=most):
             spare = max(needs_spare, counts[0] - len(block))
             yield _downloaded(b, b.shared(dense_copy(b, tensor, block, extents, spare=spare)), block)
     else:
         source = side_by_side(b, [span_over(b, tensor, channels)], extents)
-        codes = b.shared(Download(x=b.shared(plain_copy(source.step, b.origin)), origin=b.origin))
+        codes = b.shared(
+            Download(x=b.shared(replace(plain_copy(b, source.step), sheets=None)), origin=b.origin)
+        )
         yield _Piece(codes, {channel: source.position(Plane(tensor, channel)) for channel in channels})
-
-
-def _can_halve(b: Builder, tensor: KpuStep) -> bool:
-    _, height, width = tensor.shape
-    too_wide = b.target.downloads_by_dma and not DMA_COLUMNS.allows(width) and not b.target.any_download
-    return too_wide and b.may(Pattern.HALF_LINES) and ROWS.allows(height * lines_per_row(width))
-
-
-def _in_halves(b: Builder, tensor: KpuStep, channels: list[int], width: int) -> _Piece:
-    """A map too wide for DMA comes down as half lines, which the CPU puts back in order."""
-    halves = b.shared(Halves(x=tensor))
-    planes = tuple(Plane(halves, 2 * channel + half) for channel in channels for half in (0, 1))
-    rows, columns = map(Axis.holding, halves.shape[1:])
-    codes = download(b, Map(planes, rows, columns, exclusive=False))
-    places = np.arange(codes.size).reshape(len(channels), 2, *halves.shape[1:]).swapaxes(1, 2)
-    places = places.reshape(len(channels), tensor.shape[1], -1)[..., :width]
-    ordered = b.on_cpu(Gather(x=reshape(codes, (codes.size,)), axis=0, indices=places.ravel()), coded=True)
-    return _Piece(reshape(ordered, places.shape), {channel: index for index, channel in enumerate(channels)})
 
 
 def _downloaded(b: Builder, layer: KpuLayer, channels: list[int]) -> _Piece:
@@ -145,13 +217,3 @@ def _allowed_channels(b: Builder, tensor: KpuStep, height: int, width: int) -> t
             named = tensor if tensor.origin else replace(tensor, origin=b.origin)
             raise Inexpressible(named, 3, f"a download of {height}x{width} maps may hang its DMA")
     return range(1, tensor.shape[0] + spare + 1), spare
-
-
-def _only(conv: KpuConv, channels: list[int], spare: int) -> KpuConv:
-    """The layer for just these output channels, and `spare` more that nothing reads."""
-    return replace(
-        conv,
-        weights=np.pad(conv.weights[channels], ((0, spare), (0, 0), (0, 0), (0, 0))),
-        bias=np.pad(conv.bias[channels], (0, spare)),
-        channels=np.pad(conv.channels[channels], (0, spare), constant_values=UNUSED),
-    )

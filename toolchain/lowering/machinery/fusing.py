@@ -1,5 +1,6 @@
 """Work that a layer's batch norm and activation table do for nothing."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -7,11 +8,13 @@ import numpy as np
 
 from kpuc.toolchain.ir.expression import MOST_OPERATIONS, Expr
 from kpuc.toolchain.ir.layer import Layer, merged_origins
+from kpuc.toolchain.ir.rectifiers import as_rectifier
 from kpuc.toolchain.lowering.machinery.builder import Builder
 from kpuc.toolchain.lowering.machinery.linear import scaled
 from kpuc.toolchain.lowering.machinery.maps import Map, Plane
 from kpuc.toolchain.program.cells import UNUSED
-from kpuc.toolchain.program.kpu_steps import KpuConv, KpuStep
+from kpuc.toolchain.program.kpu_steps import KpuCurved, KpuStep
+from kpuc.toolchain.program.sheet_steps import KpuSum
 
 
 def curved(b: Builder, x: Map, function: Expr, known_range: tuple[float, float] | None = None) -> Map:
@@ -36,7 +39,7 @@ def labelled(x: Map, layer: Layer) -> Map:
     if not x.exclusive or layer.shape[1:2] != x.shape[:1]:
         return x
 
-    def label(conv: KpuConv) -> KpuConv:
+    def label(conv: KpuCurved) -> KpuCurved:
         channels = np.full(conv.shape[0], UNUSED)
         for index, plane in enumerate(x.planes):
             if plane.tensor is conv:
@@ -49,9 +52,13 @@ def labelled(x: Map, layer: Layer) -> Map:
 
 
 def _can_take(x: Map, tensor: KpuStep, function: Expr) -> bool:
+    if isinstance(tensor, KpuSum) and tensor.keeps_lanes:
+        rectifier = as_rectifier(function.after(tensor.curve))
+        if rectifier is None or math.isfinite(rectifier.ceiling):
+            return False
     return (
         x.exclusive
-        and isinstance(tensor, KpuConv)
+        and isinstance(tensor, KpuCurved)
         and (tensor.pool.kind == "pick" or (tensor.pool.kind == "max" and _is_clamp(function)))
         and tensor.curve.size * function.size <= max(MOST_OPERATIONS, function.size)
     )
@@ -61,6 +68,6 @@ def _is_clamp(function: Expr) -> bool:
     return function.clamp_bounds() is not None
 
 
-def _changed(x: Map, change: Callable[[KpuConv], KpuConv]) -> Map:
-    new = {tensor: change(tensor) if isinstance(tensor, KpuConv) else tensor for tensor in x.tensors}
+def _changed(x: Map, change: Callable[[KpuCurved], KpuCurved]) -> Map:
+    new = {tensor: change(tensor) if isinstance(tensor, KpuCurved) else tensor for tensor in x.tensors}
     return replace(x, planes=tuple(Plane(new[tensor], channel) for tensor, channel in x.planes))

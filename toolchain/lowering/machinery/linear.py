@@ -14,7 +14,7 @@ from kpuc.toolchain.lowering.machinery.frames import narrowest
 from kpuc.toolchain.lowering.machinery.maps import Map, Plane, planes_of
 from kpuc.toolchain.lowering.machinery.sources import joined_source, source_batches, without_gaps
 from kpuc.toolchain.lowering.machinery.uploads import piece_channels
-from kpuc.toolchain.lowering.machinery.views import block_size, side_by_side
+from kpuc.toolchain.lowering.machinery.views import block_size, for_depthwise, side_by_side
 from kpuc.toolchain.patterns import Pattern
 from kpuc.toolchain.program.cells import UNUSED, Region
 from kpuc.toolchain.program.kpu_steps import KpuConv, KpuStep
@@ -65,12 +65,14 @@ def depthwise(b: Builder, x: Map, weights: Floats, bias: Floats) -> Map:
             source = side_by_side(b, spans, x.extents)
             members = [index for index in indices if x.planes[index].tensor in source.bases]
             positions = [source.position(x.planes[index]) for index in members]
+            step = for_depthwise(b, source.step)
+            count = step.shape[0]
             layer = KpuConv(
-                x=source.step,
-                depthwise=True,
-                weights=_scattered(weights[members, None], positions, source.channels, 0),
-                bias=_scattered(bias[members], positions, source.channels, 0),
-                channels=_scattered(np.array(members), positions, source.channels, UNUSED),
+                x=step,
+                depthwise=count > 1,
+                weights=_scattered(weights[members, None], positions, count, 0),
+                bias=_scattered(bias[members], positions, count, 0),
+                channels=_scattered(np.array(members), positions, count, UNUSED),
                 computed=x.region,
                 valid=x.region,
                 origin=b.origin,

@@ -11,6 +11,8 @@ from kpuc.toolchain.lowering.machinery.copies import pooled, slid, stacked
 from kpuc.toolchain.lowering.machinery.downloads import download
 from kpuc.toolchain.lowering.machinery.frames import Axis, narrowest, same_layout, slides
 from kpuc.toolchain.lowering.machinery.maps import Map
+from kpuc.toolchain.lowering.machinery.tall import relaid
+from kpuc.toolchain.lowering.machinery.thinning import with_halved_columns, with_halved_rows
 from kpuc.toolchain.lowering.machinery.uploads import require_size, upload
 from kpuc.toolchain.patterns import Pattern
 
@@ -27,10 +29,15 @@ def reframed(b: Builder, x: Map, rows: Axis, columns: Axis) -> Map:
         return _slid_to(b, x, rows, columns)
 
     def by_rows() -> Map:
+        moved = x
         if not _can_resize(b, x.columns, columns):
-            raise Unavailable("a map cannot change its line layout in KPU RAM")
-        stays = in_place and abs(x.rows.first - rows.first) <= _FEW_SLIDES
-        moved = x if stays else _with_height(b, x, rows)
+            if x.columns.stop > columns.extent and x.columns.first - columns.first <= _FEW_SLIDES:
+                moved = _slid_to(
+                    b, x, x.rows.filled("junk"), x.columns.moved_to(min(x.columns.first, columns.first))
+                )
+            moved = relaid(b, moved, columns.extent)
+        if x.rows.extent != rows.extent or abs(x.rows.first - rows.first) > _FEW_SLIDES:
+            moved = _with_height(b, moved, rows)
         if _distance(moved, rows, columns) > _MOST_SLIDES:
             raise Unavailable("the map lies too far from its place")
         return _slid_to(b, moved, rows, columns)
@@ -66,9 +73,24 @@ def compact(b: Builder, x: Map) -> Map:
 
 def compact_on_kpu(b: Builder, x: Map) -> Map:
     while not x.is_compact:
-        x, pool, row_offset = ready_to_pick(b, x)
-        x = pooled(b, x, pool, x.rows.halved(), x.columns.halved(), row_offset=row_offset)
+        ways = [partial(_halved, b, x)]
+        if x.rows.step % 2 != x.columns.step % 2:
+            ways.append(partial(_thinned, b, x))
+        x = b.cheapest_map(*ways)
     return x
+
+
+def _halved(b: Builder, x: Map) -> Map:
+    x, pool, row_offset = ready_to_pick(b, x)
+    return pooled(b, x, pool, x.rows.halved(), x.columns.halved(), row_offset=row_offset)
+
+
+def _thinned(b: Builder, x: Map) -> Map:
+    """Halves the one axis whose stride is even."""
+    rows, columns = x.rows.filled("junk"), x.columns.filled("junk")
+    if rows.step % 2:
+        return with_halved_columns(b, reframed(b, x, rows, columns.ready_to_halve(even=True)))
+    return with_halved_rows(b, reframed(b, x, rows.ready_to_halve(even=True), columns))
 
 
 def ready_to_pick(b: Builder, x: Map) -> tuple[Map, PoolType, int]:
@@ -77,7 +99,7 @@ def ready_to_pick(b: Builder, x: Map) -> tuple[Map, PoolType, int]:
     No pool picks odd rows, so for those the layer reads from one row later.
     """
     if not (x.rows.can_halve and x.columns.can_halve):
-        raise Unavailable("the KPU strides only by powers of two, and alike on both axes")
+        raise Unavailable("the KPU strides only by powers of two")
     rows, columns = ready_to_halve(b, x.rows, x.columns)
     if rows.first % 2 and not b.may(Pattern.ROW_RANGE):
         rows = rows.moved_to(rows.first - 1)
@@ -93,8 +115,8 @@ def pick_pool(columns: Axis) -> PoolType:
     return PoolType.PICK_RIGHT_2 if columns.first % 2 else PoolType.PICK_LEFT_2
 
 
-def joined(b: Builder, maps: Sequence[Map]) -> Map:
-    """The channels of equally large maps as one map."""
+def in_one_frame(b: Builder, maps: Sequence[Map]) -> Sequence[Map]:
+    """Equally large maps, with their cells in the same places."""
     if len({_places(x) for x in maps}) > 1:
         maps = [compact(b, x) for x in maps]
         frames = list({_places(x): x for x in maps}.values())
@@ -103,6 +125,12 @@ def joined(b: Builder, maps: Sequence[Map]) -> Map:
                 [partial(_all_reframed, b, maps, goal) for goal in frames],
                 lambda result: [tensor for x in result for tensor in x.tensors],
             )
+    return maps
+
+
+def joined(b: Builder, maps: Sequence[Map]) -> Map:
+    """The channels of equally large maps as one map."""
+    maps = in_one_frame(b, maps)
     return Map(
         tuple(plane for x in maps for plane in x.planes),
         _common([x.rows for x in maps]),

@@ -93,11 +93,12 @@ def _alone(b: Builder, span: Span, extents: Pair) -> KpuStep:
     """The span as a tensor of its own. A depthwise layer is as cheap to repeat as its result is to copy."""
     tensor, channels = span
     if not (isinstance(tensor, KpuConv) and tensor.depthwise and (source := _input_span(tensor, channels))):
-        return b.shared(plain_copy(side_by_side(b, [span], extents).step, b.origin))
-    kept = as_slice(channels)
+        return b.shared(plain_copy(b, side_by_side(b, [span], extents).step))
+    kept = slice(channels.start, channels.start + span.slots)
     return replace(
         tensor,
-        x=side_by_side(b, [source], (tensor.shape[1], tensor.shape[2])).step,
+        x=side_by_side(b, [source], (tensor.shape[1], tensor.shape[2]), whole_groups=True).step,
+        depthwise=span.slots > 1,
         weights=tensor.weights[kept],
         bias=tensor.bias[kept],
         channels=tensor.channels[kept],
@@ -110,7 +111,8 @@ def _input_span(depthwise: KpuLayer, channels: range) -> Span | None:
         return Span(source, channels)
     if len(source.parts) > 1:
         return None
-    return Span(source.parts[0], source.blocks[0].channels[as_slice(channels)])
+    read = source.blocks[0].channels[as_slice(channels)]
+    return Span(source.parts[0], read) if len(read) == len(channels) else None
 
 
 def _through_main_memory(b: Builder, spans: Sequence[Span], extents: Pair) -> Source:

@@ -1,8 +1,10 @@
 """The input of one KPU layer: ranges of channels from tensors that lie side by side."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
+
+import numpy as np
 
 from kpuc.toolchain.chip import CHANNELS, ceil_div, channels_per_line, round_up
 from kpuc.toolchain.ir.arrays import Pair
@@ -10,7 +12,8 @@ from kpuc.toolchain.lowering.machinery.builder import Builder
 from kpuc.toolchain.lowering.machinery.maps import Plane
 from kpuc.toolchain.patterns import Pattern
 from kpuc.toolchain.pricing.costs import copy_cost, layer_cost
-from kpuc.toolchain.program.kpu_steps import Block, KpuStep, View
+from kpuc.toolchain.program.cells import UNUSED
+from kpuc.toolchain.program.kpu_steps import Block, KpuCopy, KpuStep, Stack, View
 
 _BLOCK_SIZES = tuple(2**power for power in range(2, 11))
 
@@ -60,7 +63,9 @@ def span_over(b: Builder, tensor: KpuStep, channels: Sequence[int]) -> Span:
     return Span(tensor, range(channels[0] - channels[0] % group_size(tensor), channels[-1] + 1))
 
 
-def side_by_side(b: Builder, spans: Sequence[Span], extents: Pair, row_offset: int = 0) -> Source:
+def side_by_side(
+    b: Builder, spans: Sequence[Span], extents: Pair, row_offset: int = 0, *, whole_groups: bool = False
+) -> Source:
     """The spans as one input that starts `row_offset` rows down. Where two meet, their tensors must end."""
     height, width = extents
     blocks, bases, channel = [], {}, 0
@@ -68,11 +73,30 @@ def side_by_side(b: Builder, spans: Sequence[Span], extents: Pair, row_offset: i
         blocks.append(Block(span.channels, range(row_offset, height), to_channel=channel))
         bases[span.tensor] = channel - span.channels.start
         channel += span.slots
-    dims = (blocks[-1].to_channel + len(spans[-1].channels), height, width)
+    dims = (channel if whole_groups else blocks[-1].to_channel + len(spans[-1].channels), height, width)
     if len(spans) == 1 and dims == spans[0].tensor.shape and not row_offset:
         return Source(spans[0].tensor, bases)
     parts = tuple(span.tensor for span in spans)
     return Source(b.shared(View(parts=parts, blocks=tuple(blocks), dims=dims)), bases)
+
+
+def padded_to(b: Builder, x: KpuStep, multiple: int) -> KpuStep:
+    """With junk channels at the end, up to a multiple."""
+    channels, height, width = x.shape
+    if not (spare := -channels % multiple):
+        return x
+    if not b.may(Pattern.CHANNEL_RANGE):
+        picks = np.pad(np.arange(channels), (0, spare), constant_values=UNUSED)
+        return b.shared(KpuCopy(x=x, depthwise=False, picks=picks, origin=b.origin))
+    dims = (channels + spare, height, width)
+    if isinstance(x, View) and not isinstance(x, Stack):
+        return b.shared(replace(x, dims=dims))
+    return b.shared(View(parts=(x,), blocks=(Block(range(channels), range(height)),), dims=dims))
+
+
+def for_depthwise(b: Builder, x: KpuStep) -> KpuStep:
+    """Shipped files have depthwise layers only over whole groups. For one channel, use a dense layer."""
+    return padded_to(b, x, group_size(x))
 
 
 def block_size(

@@ -14,16 +14,20 @@ from kpuc.toolchain.ir.windows import Window
 from kpuc.toolchain.lowering.machinery.builder import Builder, Unavailable
 from kpuc.toolchain.lowering.machinery.copies import in_one_tensor, slid
 from kpuc.toolchain.lowering.machinery.frames import Axis
-from kpuc.toolchain.lowering.machinery.linear import Linear, dense, depthwise, scaled, summed
+from kpuc.toolchain.lowering.machinery.linear import Linear, dense, depthwise, scaled
 from kpuc.toolchain.lowering.machinery.maps import Map
 from kpuc.toolchain.lowering.machinery.reframing import compact, joined, pick_pool, ready_to_pick, reframed
 from kpuc.toolchain.lowering.machinery.taps import TapPlan, best_plan
+from kpuc.toolchain.lowering.rules.arithmetic import added
+from kpuc.toolchain.lowering.rules.shifted_results import by_shifted_results, chunk_channels
 from kpuc.toolchain.program.kpu_steps import Fill
 
 _MOST_COPIES = 100
 MOST_COPY_LINES = KPU_LINES * 7 // 8
 # With more filters than this for each channel, a depthwise layer for each filter cannot pay.
 _MOST_MULTIPLIER = 4
+# What a flat sum of a kernel's parts adds to the noise, as measured on 5×5 layers of trained networks.
+_TIED_PARTS_ROUNDINGS = 1.0
 
 
 def convolved(b: Builder, x: Map, weights: Floats, bias: Floats, window: Window) -> Map:
@@ -51,6 +55,12 @@ def convolved(b: Builder, x: Map, weights: Floats, bias: Floats, window: Window)
     counts = window.counts(*x.shape[1:])
     if max(counts) > 1 and all(s % 2 == 0 or n == 1 for s, n in zip(window.strides, counts, strict=True)):
         ways.append(lambda: _dense_window(b, x, weights, bias, reads, window, halve=True))
+    if groups == 1 and max(window.span(0), window.span(1)) > 3:
+        # Its roundings cost accuracy, so it is only for where the copies do not fit.
+        try:
+            return _cheapest_once_compact(b, ways)
+        except Unavailable:
+            return by_shifted_results(b, x, weights, bias, window)
     return _cheapest_once_compact(b, ways)
 
 
@@ -62,6 +72,9 @@ def lines_read_at_once(layer: Layer) -> int:
         or layer.shape[0] != 1
         or layer.size == len(layer.bias)
     ):
+        return 0
+    channels, outputs = layer.x.shape[1], layer.shape[1]
+    if outputs <= channels and chunk_channels(layer.x.shape[1:], outputs, layer.window):
         return 0
     plans = (
         best_plan(Axis.holding(length), layer.window, index, halve=False, patterns=frozenset())
@@ -94,7 +107,8 @@ def _dense_window(
     b: Builder, x: Map, weights: Floats, bias: Floats, reads: Ints, window: Window, *, halve: bool
 ) -> Map:
     copies, kernels = _copies(b, x, weights, window, halve=halve)
-    if len(copies) > 1 and len(copies) * tensor_lines(len(x.planes), *copies[0].extents) > MOST_COPY_LINES:
+    lines = tensor_lines(len(x.planes), *copies[0].extents)
+    if len(copies) > 1 and len(copies) * lines > MOST_COPY_LINES:
         raise Unavailable(f"the shifted copies for its {window} kernel do not fit in KPU RAM")
     all_copies = joined(b, copies)
     all_reads = np.hstack([reads + index * len(x.planes) for index in range(len(copies))])
@@ -107,12 +121,15 @@ def _dense_window(
 
 def _depthwise_window(b: Builder, x: Map, weights: Floats, bias: Floats, window: Window) -> Map:
     copies, kernels = _copies(b, x, weights, window, halve=False)
-    if len(copies) == 1:
-        return depthwise(b, copies[0], kernels[0][:, 0], bias)
     parts = [
-        depthwise(b, copy, k[:, 0], np.zeros_like(bias)) for copy, k in zip(copies, kernels, strict=True)
+        depthwise(b, copy, kernel[:, 0], bias / len(copies))
+        for copy, kernel in zip(copies, kernels, strict=True)
     ]
-    return summed(b, joined(b, parts), np.ones((len(bias), len(parts)), np.float32), bias)
+    # Adding a few at a time frees them, and their copies, as it goes.
+    most = max(2, b.piece_lines // tensor_lines(1, *copies[0].extents) // 2)
+    while len(parts) > 1:
+        parts = [added(b, parts[:most], [1.0] * len(parts[:most]), _TIED_PARTS_ROUNDINGS), *parts[most:]]
+    return parts[0]
 
 
 def _copies(
@@ -127,9 +144,13 @@ def _copies(
         raise Unavailable(f"its {window} kernel needs over {_MOST_COPIES} shifted copies of the input")
     shifted = {(0, 0): reframed(b, x, rows.source, columns.source)}
     copies, kernels = [], []
+    fill: Fill = "zero" if window.is_padded else "junk"
+    for shift in sorted(
+        product(rows.copies, columns.copies), key=lambda shift: (abs(shift[0]), abs(shift[1]))
+    ):
+        _shifted(b, shifted, shift, fill)
     for shift in product(sorted(rows.copies), sorted(columns.copies)):
-        copy = _shifted(b, shifted, shift, "zero" if window.is_padded else "junk")
-        copies.append(copy.framed(rows.result, columns.result))
+        copies.append(shifted[shift].framed(rows.result, columns.result))
         kernels.append(_kernel(weights, rows, columns, shift))
     return copies, kernels
 
@@ -139,6 +160,8 @@ def _shifted(b: Builder, known: dict[Pair, Map], shift: Pair, fill: Fill) -> Map
     while shift not in known:
         # Diagonal steps come last, so that the straight stretch is shared.
         step = (int(np.sign(shift[0])), int(np.sign(shift[1])))
+        if step[0] and (shift[0] - step[0], shift[1]) in known:  # A straight slide is cheaper.
+            step = step[0], 0
         path.append((shift, step))
         shift = (shift[0] - step[0], shift[1] - step[1])
     x = known[shift]

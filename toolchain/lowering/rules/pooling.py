@@ -1,5 +1,6 @@
 """Pools of any size as chains of the KPU's 2×2 pools, or as depthwise convolutions."""
 
+from functools import partial
 from itertools import product
 from typing import NamedTuple
 
@@ -8,14 +9,17 @@ import numpy as np
 from kpuc.toolchain.chip import PoolType
 from kpuc.toolchain.ir.windows import Window
 from kpuc.toolchain.lowering.machinery.builder import Builder, Unavailable
-from kpuc.toolchain.lowering.machinery.copies import pooled
+from kpuc.toolchain.lowering.machinery.copies import pooled, slid
 from kpuc.toolchain.lowering.machinery.frames import Axis
+from kpuc.toolchain.lowering.machinery.lanes import arranged_like, flat_extreme
 from kpuc.toolchain.lowering.machinery.linear import summed
 from kpuc.toolchain.lowering.machinery.maps import Map
 from kpuc.toolchain.lowering.machinery.reframing import compact, joined, reframed
+from kpuc.toolchain.lowering.machinery.tall import halved_by_mean
 from kpuc.toolchain.lowering.rules.convolutions import convolved
 from kpuc.toolchain.patterns import Pattern
 
+_MOST_UNFACTORED = 4
 HALVING = Window(size=(2, 2), strides=(2, 2))
 
 
@@ -36,10 +40,16 @@ def pool(b: Builder, x: Map, kind: str, window: Window) -> Map:
     if size > 2 and size % 2 == 0 and kind != "sum" and window == Window((size, size), (size, size)):
         return pool(b, pool(b, x, kind, HALVING), kind, Window((size // 2,) * 2, (size // 2,) * 2))
     if kind == "max":
-        return _chained(b, compact(b, x), window, PoolType.MAX_2)
+        x = compact(b, x)
+        ways = [lambda: _chained(b, x, window, PoolType.MAX_2)]
+        if window != HALVING:
+            ways.append(lambda: _by_maxima(b, x, window))
+        return b.cheapest(ways, lambda result: compact(b, result).roots)
     if kind == "mean" and window.is_padded:
         return _mean_of_inside(b, x, window)
     ways = [lambda: compact(b, box_filtered(b, x, window, 1 / np.prod(window.size) if kind == "mean" else 1))]
+    if kind == "mean" and window == HALVING:
+        ways.append(lambda: halved_by_mean(b, compact(b, x)))
     if kind == "mean" and window == HALVING and b.may(Pattern.MEAN_POOL):
         ways.append(lambda: _chained(b, compact(b, x), window, PoolType.MEAN_2))
     return b.cheapest_map(*ways)
@@ -47,7 +57,37 @@ def pool(b: Builder, x: Map, kind: str, window: Window) -> Map:
 
 def box_filtered(b: Builder, x: Map, window: Window, factor: float) -> Map:
     weights = np.full((len(x.planes), 1, *window.size), factor, np.float32)
-    return convolved(b, x, weights, np.zeros(len(x.planes), np.float32), window)
+    if min(window.span(0), window.span(1)) <= _MOST_UNFACTORED:
+        return convolved(b, x, weights, np.zeros(len(x.planes), np.float32), window)
+    # A box is a row of cells and then a column. The stride waits for the second, to be applied to both axes.
+    (rows, columns), (down, across), pads = window.size, window.dilations, window.pads
+    x = box_filtered(b, x, Window((1, columns), (1, 1), (1, across), ((0, 0), pads[1])), 1 / columns)
+    return box_filtered(
+        b, x, Window((rows, 1), window.strides, (down, 1), (pads[0], (0, 0))), factor * columns
+    )
+
+
+def _by_maxima(b: Builder, x: Map, window: Window) -> Map:
+    """Any window, one axis at a time, as the maximum of a map and its slides. The stride stays pending."""
+    for index in (0, 1):
+        axis, size, before = (x.rows, x.columns)[index], window.size[index], window.pads[index][0]
+        count, stride = window.count(index, axis.length), window.strides[index]
+        if window.dilations[index] > 1 or before >= size or (count - 1) * stride >= axis.length:
+            raise Unavailable(f"the KPU has no pool of {window}")
+        if before or (count - 1) * stride + size - before > axis.length:
+            axis = axis.filled("lowest")
+        frame = [x.rows.filled("junk"), x.columns.filled("junk")]
+        frame[index] = axis
+        result = x = reframed(b, x, *frame)
+        for step, reach in ((-1, before), (1, size - 1 - before)):
+            moved = x
+            for _ in range(reach):
+                moved = slid(b, moved, (step * (index == 0), step * (index == 1)), "lowest")
+                result = flat_extreme(b, result, partial(arranged_like, b, moved), 1)
+        cells = [slice(None), slice(None)]
+        cells[index] = slice(0, (count - 1) * stride + 1, stride)
+        x = result.picked(*cells)
+    return x
 
 
 def _mean_of_inside(b: Builder, x: Map, window: Window) -> Map:

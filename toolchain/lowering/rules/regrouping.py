@@ -1,21 +1,25 @@
-"""Moves that only choose whole channels, or regular grids of cells from them, and so move no data.
+"""Moves that choose whole channels or regular grids of cells, which moves no data, or interleave planes.
 
 Running a move on element indices shows whether it is one, however the exporter spelt it: Concat, Split,
-a channel shuffle in five dimensions, a strided Slice or space-to-depth.
+a channel shuffle in five dimensions, a strided Slice, space-to-depth and back, or a nearest upsampling.
 """
 
+import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from kpuc.toolchain.ir.arrays import Ints, Pair
 from kpuc.toolchain.ir.moves import Move
 from kpuc.toolchain.lowering.machinery.builder import Builder, Unavailable
+from kpuc.toolchain.lowering.machinery.interleaving import interleaved
 from kpuc.toolchain.lowering.machinery.maps import Map
-from kpuc.toolchain.lowering.machinery.reframing import joined
+from kpuc.toolchain.lowering.machinery.reframing import compact, in_best_frame, joined
 
 # Each different first cell costs layers to bring into the common frame.
 _MOST_PHASES = 16
+_FACTORS = (2, 4, 8, 16)
 
 
 def regrouped(b: Builder, move: Move, maps: Sequence[Map]) -> Map:
@@ -33,7 +37,36 @@ def regrouped(b: Builder, move: Move, maps: Sequence[Map]) -> Map:
                 grids = cells.reshape(-1, *plane)
                 if (steps := _steps(grids, size)) is not None:
                     return _picked(b, maps, grids, size, steps)
+        if (phases := _as_phases(cells.reshape(1, 1, *move.shape), size)) is not None:
+            return in_best_frame(b, compact(b, joined(b, maps)), partial(_from_phases, b, phases=phases))
     raise Unavailable("it moves cells within a map")
+
+
+def _as_phases(cells: Ints, size: Pair) -> Ints | None:
+    """If the result's planes are larger, the operands' plane at each of their phases: f×f×C."""
+    height, width = size
+    for shape in (cells.shape[-2:], (math.prod(cells.shape[-4:-2]), math.prod(cells.shape[-2:]))):
+        factor = shape[0] // height
+        if factor in _FACTORS and shape == (factor * height, factor * width):
+            planes = cells.reshape(-1, height, factor, width, factor).transpose(2, 4, 0, 1, 3)
+            numbers = planes[..., 0, 0] // (height * width)
+            if np.array_equal(
+                planes, numbers[..., None, None] * height * width + np.arange(height * width).reshape(size)
+            ):
+                return np.asarray(numbers)
+    return None
+
+
+def _from_phases(b: Builder, x: Map, phases: Ints) -> Map:
+    """A larger factor takes several doublings, of which the last gives the lowest bit of each number."""
+    if len(phases) == 1:
+        return x.with_channels(phases[0, 0].tolist())
+    known: dict[bytes, Map] = {}
+    quarters = [phases[down::2, across::2] for down in (0, 1) for across in (0, 1)]
+    for quarter in quarters:
+        if quarter.tobytes() not in known:
+            known[quarter.tobytes()] = _from_phases(b, x, quarter)
+    return interleaved(b, [known[quarter.tobytes()] for quarter in quarters])
 
 
 def _steps(grids: Ints, size: Pair) -> Pair | None:

@@ -3,6 +3,7 @@
 Lowering, its outlook, striping, the rewrites' quotes and the advice to users all ask `kpu_rule`.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -33,13 +34,20 @@ from kpuc.toolchain.lowering.machinery.builder import Builder, Unavailable
 from kpuc.toolchain.lowering.machinery.copies import stacked
 from kpuc.toolchain.lowering.machinery.frames import Axis
 from kpuc.toolchain.lowering.machinery.fusing import curved
-from kpuc.toolchain.lowering.machinery.linear import scaled, summed
+from kpuc.toolchain.lowering.machinery.linear import scaled
 from kpuc.toolchain.lowering.machinery.maps import Map
-from kpuc.toolchain.lowering.machinery.reframing import in_best_frame, joined, joined_rows, zero_padded
+from kpuc.toolchain.lowering.machinery.reframing import (
+    compact,
+    in_best_frame,
+    joined,
+    joined_rows,
+    zero_padded,
+)
 from kpuc.toolchain.lowering.machinery.uploads import upload_rows
-from kpuc.toolchain.lowering.machinery.values import Value, map_shape
+from kpuc.toolchain.lowering.machinery.values import Value
+from kpuc.toolchain.lowering.rules.arithmetic import binary, broadcasts_over_map, has_constant_gate
 from kpuc.toolchain.lowering.rules.convolutions import convolved
-from kpuc.toolchain.lowering.rules.global_pools import finished, shrinking
+from kpuc.toolchain.lowering.rules.global_pools import global_pool_ways
 from kpuc.toolchain.lowering.rules.pooling import pool
 from kpuc.toolchain.lowering.rules.regrouping import regrouped
 from kpuc.toolchain.lowering.rules.vectors import packed_dense
@@ -55,7 +63,10 @@ _MOST_WHOLE_MAP_SIDE = 7
 _IN_MAIN_MEMORY = CpuReason("its data is in main memory", "Put it directly after a convolution.")
 _AWKWARD_WINDOW = CpuReason("the KPU cannot take it", "Use one map at a time, with small square windows.")
 _MOVES_CELLS = CpuReason("it moves cells within a map", "Slice, join and pad along channels only.")
-_GROWS = CpuReason("a map cannot grow in KPU RAM", "Upsample fewer channels, or smaller maps.")
+_GROWS = CpuReason(
+    "the KPU enlarges maps only by powers of two, alike on both axes",
+    "Upsample by 2, 4 or 8; with align_corners, by 2.",
+)
 _NO_REDUCTION = CpuReason(
     "the KPU has no reduction along these axes", "Reduce over whole maps, or over smaller tensors."
 )
@@ -86,10 +97,7 @@ def kpu_rule(layer: Layer) -> Rule:
         case Binary():
             return _binary_rule(layer)
         case Reduce() if layer.shape[:2] == layer.x.shape[:2] == (1, layer.size):
-            return Rule(
-                ways=lambda b, xs: [partial(finished, b, layer, x) for x in shrinking(b, layer, xs[0])],
-                otherwise=_NO_REDUCTION,
-            )
+            return Rule(ways=lambda b, xs: global_pool_ways(b, layer, xs[0]), otherwise=_NO_REDUCTION)
         case Reduce():
             return Rule(otherwise=_NO_REDUCTION)
         case Softmax():
@@ -106,28 +114,31 @@ def kpu_rule(layer: Layer) -> Rule:
 
 
 def _binary_rule(layer: Binary) -> Rule:
-    if layer.op in ("add", "sub") and layer.a.shape == layer.b.shape:
-        rule = _by_cell(lambda b, xs: _sum(b, xs, 1 if layer.op == "add" else -1))
-    elif layer.op in ("add", "sub"):
-        rule = Rule(otherwise=CpuReason("the KPU adds only maps of equal size", "Add maps of equal shape."))
-    else:
-        advice = "Remove gates such as squeeze-and-excite, or put them on small maps."
-        rule = Rule(otherwise=CpuReason(f"the KPU has no {layer.op} of two computed tensors", advice))
-    if not any(isinstance(x, Constant) for x in layer.inputs):
-        return rule
-    advice = "Cut the model before it with --output, and apply it only to the results that you keep."
-    return replace(rule, otherwise=CpuReason("its constant differs from cell to cell", advice))
+    if any(isinstance(x, Constant) for x in layer.inputs) and not has_constant_gate(layer):
+        advice = "Cut the model before it with --output, and apply it only to the results that you keep."
+        return Rule(otherwise=CpuReason("its constant differs from cell to cell", advice))
+    if layer.op == "div":
+        return Rule(
+            otherwise=CpuReason("the KPU cannot divide two computed tensors", "Divide small tensors only.")
+        )
+    if layer.a.shape != layer.b.shape and not broadcasts_over_map(layer):
+        why = "the KPU broadcasts only a value for each channel, or for each cell"
+        return Rule(otherwise=CpuReason(why, "Give both operands one shape."))
+    by_cell = layer.a.shape[2:] == layer.b.shape[2:]
+    return Rule(ways=_one_way(lambda b, xs: binary(b, layer, xs)), pull="passes", by_cell=by_cell)
 
 
 def _move_rule(layer: Move) -> Rule:
     """Codes pass through a move on the CPU too, so every move passes on its readers' pull."""
     match layer:
-        case Pad(value=0.0, pads=((0, 0), _, _, _)):
+        case Pad(value=0.0, pads=((0, 0), _, _, _)) | Pad(pads=((0, 0), _, (0, 0), (0, 0))) if math.isfinite(
+            layer.value
+        ):
             return _moving(lambda b, xs: _padded(b, layer, xs[0]))
         case Pad():
             return _moving(None)
         case Nearest():
-            return _moving(None, _GROWS)
+            otherwise = _GROWS
         case Concat(axis=2, shape=(_, _, _, _)):
             return _moving(lambda b, xs: joined_rows(b, [part.as_map(b) for part in xs]))
         case Slice() if is_stripe(layer):
@@ -165,7 +176,7 @@ def _pooled(b: Builder, layer: Pool, x: Value) -> Map:
 
 
 def _padded(b: Builder, layer: Pad, x: Value) -> Map:
-    return _with_zero_channels(b, zero_padded(b, x.as_map(b), layer.pads[2:]), layer.pads[1])
+    return _with_even_channels(b, zero_padded(b, x.as_map(b), layer.pads[2:]), layer.pads[1], layer.value)
 
 
 def is_stripe(layer: Layer) -> bool:
@@ -211,23 +222,17 @@ def _like_sized(b: Builder, operands: Sequence[Value]) -> list[Map]:
     return [x.as_map(b) for x in operands]
 
 
-def _sum(b: Builder, operands: Sequence[Value], sign: int) -> Map:
-    shape = next((x.map.shape for x in operands if x.map), None) or map_shape(operands[0].shape)
-    both = joined(b, [x.as_map(b, shape) for x in operands])
-    factors = np.tile(np.array([1, sign], np.float32), (shape[0], 1))
-    return summed(b, both, factors, np.zeros(shape[0], np.float32))
-
-
-def _with_zero_channels(b: Builder, x: Map, pad: Pair) -> Map:
+def _with_even_channels(b: Builder, x: Map, pad: Pair, value: float) -> Map:
     if not any(pad):
         return x
     nothing = np.zeros(1, np.float32)
     count = len(x.planes)
-    both = joined(b, [x, scaled(b, x.with_channels([count - 1]), nothing, nothing)])
+    both = joined(b, [x, scaled(b, x.with_channels([count - 1]), nothing, nothing + value)])
     return both.with_channels([count] * pad[0] + list(range(count)) + [count] * pad[1])
 
 
 def _stripe(b: Builder, rows: range, x: Value) -> Map:
-    if x.map is None:
+    if x.map is None or x.map.shape != x.shape[1:]:
         return upload_rows(b, x.as_codes(b), rows)
-    return stacked(b, [(x.map, rows, 0)], Axis.holding(len(rows)))
+    whole = compact(b, x.map)
+    return stacked(b, [(whole, whole.rows.valid[rows.start : rows.stop], 0)], Axis.holding(len(rows)))

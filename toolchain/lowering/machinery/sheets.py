@@ -1,0 +1,185 @@
+"""Layers over sheets: views in which one channel holds the lines of many planes."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+
+import numpy as np
+
+from kpuc.toolchain.chip import (
+    CHANNELS,
+    LINE_BYTES,
+    ROWS,
+    PoolType,
+    ceil_div,
+    channels_per_line,
+    round_up,
+    tensor_lines,
+)
+from kpuc.toolchain.ir.arrays import Ints, Shape
+from kpuc.toolchain.lowering.machinery.builder import Builder, Unavailable
+from kpuc.toolchain.lowering.machinery.frames import Axis
+from kpuc.toolchain.patterns import Pattern
+from kpuc.toolchain.pricing.costs import layer_cost
+from kpuc.toolchain.program.cells import Region
+from kpuc.toolchain.program.kpu_steps import Block, KpuStep, Stack
+from kpuc.toolchain.program.sheet_steps import KpuBlend, Planes, Recast, holds_sheets
+
+RECASTING = (
+    *(Pattern.TALL_VIEW, Pattern.MERGED_VIEW, Pattern.FLAT_VIEW, Pattern.HALF_LINES, Pattern.OTHER_WIDTH),
+    *(Pattern.NEIGHBOURS, Pattern.CHANNEL_RANGE, Pattern.ROW_RANGE, Pattern.SHARED_TENSOR),
+)
+"""What layers over sheets do between them."""
+_PIECE_SIZES = tuple(
+    factor << power for power in range(2, 11) for factor in (1, 3) if factor << power <= 1024
+)
+
+
+def recast(b: Builder, x: KpuStep, dims: Shape, first: int = 0) -> KpuStep:
+    b.require(*RECASTING)
+    if isinstance(x, Recast) and not isinstance(x, Planes):
+        first, x = x.first + first, x.x
+    if x.shape == dims and not first and holds_sheets(x):
+        return x
+    return b.shared(Recast(x=x, dims=dims, first=first))
+
+
+def as_sheets(b: Builder, x: KpuStep, rows: int, width: int, count: int | None = None) -> KpuStep:
+    """All the lines of `x` in channels of this size. The last may end in junk."""
+    groups = count or ceil_div(tensor_lines(*x.shape), tensor_lines(1, rows, width))
+    return recast(b, x, (groups * channels_per_line(width), rows, width))
+
+
+def sheet_rows(groups: int, height: int, multiple: int = 1) -> int:
+    """The height of even sheets that hold whole groups, if their number must be a `multiple`."""
+    fewest = round_up(ceil_div(groups, ROWS.most // height), multiple)
+    exact = (count for count in range(fewest, 2 * fewest + 1, multiple) if groups % count == 0)
+    return ceil_div(groups, next(exact, fewest)) * height
+
+
+def as_planes(b: Builder, sheets: KpuStep, used: Sequence[int], rows: Axis, columns: Axis) -> Planes:
+    """The sheets as a map's tensor, of which the `used` channels matter."""
+    if isinstance(sheets, Recast) and not isinstance(sheets, Planes) and not sheets.first:
+        sheets = sheets.x
+    mask = np.zeros(round_up(max(used) + 1, channels_per_line(columns.extent)), bool)
+    mask[list(used)] = True
+    dims, valid = (len(mask), rows.extent, columns.extent), Region(rows.valid, columns.valid)
+    return b.shared(Planes(x=sheets, dims=dims, used=mask, valid=valid))
+
+
+def picked(
+    b: Builder,
+    x: KpuStep,
+    channels: Ints,
+    down: Ints | int = 0,
+    across: Ints | int = 0,
+    pool: PoolType = PoolType.NONE,
+) -> KpuStep:
+    """A copy of each of the `channels`, or junk for -1, moved by a cell at most and then pooled."""
+    return blended(b, x, *_one_tap_each(channels, down, across), pool)
+
+
+def picked_at_once(
+    b: Builder,
+    x: KpuStep,
+    channels: Ints,
+    down: Ints | int = 0,
+    across: int = 0,
+    pool: PoolType = PoolType.NONE,
+) -> KpuBlend:
+    """The same in one dense layer, as a download needs."""
+    taps, divisors = _one_tap_each(channels, down, across)
+    return KpuBlend(x=x, depthwise=False, pool=pool, taps=taps, divisors=divisors, origin=b.origin)
+
+
+def rotated(
+    b: Builder, sheets: KpuStep, tiles: int, tile_rows: int, times: int, *, delayed: bool = False
+) -> KpuStep:
+    """Each time, the lowest bit of every row's and column's number in its tile becomes the highest.
+
+    With `delayed`, there are two of each tile. Their number is the bit that goes on top of the column's,
+    and the one that comes off takes its place.
+    """
+    rows = next(n for n in range(min(tile_rows, ROWS.most), 0, -2) if tile_rows % n == 0)
+    parts, copies = tile_rows // rows, 1 + delayed
+    for left in range(times, 0, -1):
+        source = as_sheets(b, sheets, rows, LINE_BYTES, tiles * copies * parts)
+        tile, held, down, part, top = np.indices((tiles, copies if left > 1 else 1, 2, parts, 2))
+        copy, across = (top, held) if delayed else (0, top)
+        sheets = picked(b, source, (tile * copies + copy) * parts + part, down, across, PoolType.PICK_LEFT_2)
+    return sheets
+
+
+def _one_tap_each(channels: Ints, down: Ints | int, across: Ints | int) -> tuple[Ints, Ints]:
+    columns = [each.ravel() for each in np.broadcast_arrays(channels, down, across, 1)]
+    taps = np.column_stack([np.arange(len(columns[0])), *columns])
+    return taps[taps[:, 1] >= 0], np.ones(len(taps), np.int64)
+
+
+def blended(
+    b: Builder,
+    x: KpuStep,
+    taps: Ints,
+    divisors: Ints,
+    pool: PoolType = PoolType.NONE,
+    *,
+    rectified: bool = False,
+    ties_up: bool = True,
+    roundings: float = 0.0,
+) -> KpuStep:
+    """A KpuBlend, in several layers where each output reads only nearby sheets and that is cheaper."""
+    channels, height, width = x.shape
+    group, count = channels_per_line(width), len(divisors)
+    is_diagonal = np.array_equal(taps[:, 0], taps[:, 1]) and not pool and count == channels
+    depthwise = is_diagonal and count > 1 and count % group == 0 and CHANNELS.allows(count)
+    pieces = []
+    for outputs, inputs in [(range(count),) * 2] if depthwise else _pieces(b, x, taps, count):
+        own = taps[(taps[:, 0] >= outputs.start) & (taps[:, 0] < outputs.stop)]
+        first = tensor_lines(inputs.start, height, width)
+        piece = KpuBlend(
+            x=recast(b, x, (len(inputs), height, width), first),
+            depthwise=depthwise,
+            pool=pool,
+            taps=own - np.array([outputs.start, inputs.start, 0, 0, 0], np.int64),
+            divisors=divisors[outputs.start : outputs.stop],
+            rectified=rectified,
+            ties_up=ties_up,
+            roundings=roundings * len(outputs) / count,
+            origin=b.origin,
+        )
+        pieces.append(piece)
+    return pieces[0] if len(pieces) == 1 else stack_of(b, pieces, [piece.shape[0] for piece in pieces])
+
+
+def stack_of(b: Builder, parts: Sequence[KpuStep], counts: Sequence[int]) -> KpuStep:
+    """Sheets of equal size one after another, each part with room for its count of them."""
+    starts = [0, *accumulate(counts)]
+    blocks = (Block(range(x.shape[0]), range(x.shape[1]), at) for x, at in zip(parts, starts, strict=False))
+    dims = (starts[-1], *parts[0].shape[1:])
+    return b.shared(Stack(parts=tuple(parts), blocks=tuple(blocks), dims=dims, origin=b.origin))
+
+
+def _pieces(b: Builder, x: KpuStep, taps: Ints, count: int) -> list[tuple[range, range]]:
+    """The outputs of each layer, and the inputs that it reads."""
+    _, height, width = x.shape
+    group, kernel = channels_per_line(width), 3 if taps[:, 2:4].any() else 1
+    lows, highs = np.full(count, x.shape[0]), np.full(count, -1)
+    np.minimum.at(lows, taps[:, 0], taps[:, 1] // group * group)
+    np.maximum.at(highs, taps[:, 0], taps[:, 1] // group * group + group)
+    best: tuple[float, list[tuple[range, range]]] | None = None
+    for size in (count, *(size for size in reversed(_PIECE_SIZES) if size < count)):
+        starts = np.arange(0, count, size)
+        firsts, stops = np.minimum.reduceat(lows, starts), np.maximum.reduceat(highs, starts)
+        if size > CHANNELS.most or (stops - firsts).max() > CHANNELS.most or (stops <= firsts).any():
+            continue
+        sizes = np.minimum(size, count - starts)
+        shapes, repeats = np.unique(np.column_stack([stops - firsts, sizes]), axis=0, return_counts=True)
+        costs = [layer_cost(b.target, (reads, height, width), n, kernel) for reads, n in shapes.tolist()]
+        cost = float(repeats @ costs)
+        if best is not None and cost > 1.5 * best[0]:  # Smaller pieces only cost more.
+            break
+        if best is None or cost < best[0]:
+            ends = zip(starts.tolist(), sizes.tolist(), firsts.tolist(), stops.tolist(), strict=True)
+            best = cost, [(range(at, at + n), range(low, high)) for at, n, low, high in ends]
+    if best is None:
+        raise Unavailable("its map is too large to regroup in KPU RAM")
+    return best[1]
