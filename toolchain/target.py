@@ -8,7 +8,8 @@ from kpuc.toolchain.latency import PUBLISHED_RATES, Rates
 from kpuc.toolchain.patterns import ALL_PATTERNS, Pattern
 
 
-@dataclass(frozen=True, kw_only=True)
+# Prices are cached by target, and comparing all its fields would take longer than working them out.
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Target:
     version: Version
     firmware: Firmware = SDK

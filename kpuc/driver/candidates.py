@@ -10,7 +10,9 @@ from kpuc.toolchain.chip import V3_CPU_RUN
 from kpuc.toolchain.ir.graph import Graph
 from kpuc.toolchain.lowering.lower import SPLITTINGS
 from kpuc.toolchain.passes import Context, lowered
-from kpuc.toolchain.pricing.costs import program_cost
+from kpuc.toolchain.pricing.costs import program_cost, step_cost
+from kpuc.toolchain.program.crossings import CodedInput
+from kpuc.toolchain.program.kpu_steps import KpuConv, KpuLayer, Upload
 from kpuc.toolchain.program.program import Inexpressible, Program
 from kpuc.toolchain.streaming import Stream
 from kpuc.toolchain.target import Target
@@ -18,6 +20,11 @@ from kpuc.validation.script_memory import Rooms
 
 THRIFTS = (1, 4, 16, 512)
 """Prices on memory, as multiples of the usual one, for models that do not fit at that."""
+
+# Of the KPU layers that only move and combine maps, v4's CPU might do the rest for less.
+_KEPT_SHARE = 0.75
+# Small models lower quickly, and differ most between the formats.
+_QUICK_US = 3000
 
 
 @dataclass(frozen=True)
@@ -75,6 +82,15 @@ def best_candidate(
     raise failures
 
 
+@dataclass(frozen=True, eq=False)
+class _Option:
+    cost: float
+    """Until it is lowered, about the least that it can cost."""
+    target: Target
+    level: int
+    program: Program | None = None
+
+
 class _Search:
     def __init__(self, graph: Graph, context: Context, rooms: Rooms | None, from_flash: bool) -> None:
         self._graph, self._context, self._rooms, self._from_flash = graph, context, rooms, from_flash
@@ -93,12 +109,18 @@ class _Search:
                 yield candidate
 
     def _placed(self, targets: Sequence[Target]) -> Iterator[Candidate]:
-        """Placing is the slow part, so it is done for the cheapest program first, and only on demand."""
-        starts = [(target, self._first_levels[target.version]) for target in targets]
-        queue = [(program, level) for target, level in starts if (program := self._lowered(target, level))]
+        """Lowering and placing are slow, so each is done on demand, for the most promising first."""
+        first, *others = (_Option(0.0, target, self._first_levels[target.version]) for target in targets)
+        queue = self._priced(first)
+        known = queue[0].program if queue else None
+        queue += [replace(x, cost=_least_cost(known, x.target) if known else 0.0) for x in others]
         while queue:
-            queue.sort(key=lambda entry: -program_cost(entry[0]))
-            program, level = queue.pop()
+            option = min(queue, key=lambda each: each.cost)
+            queue.remove(option)
+            program, level = option.program, option.level
+            if program is None:
+                queue += self._priced(option)
+                continue
             memory = plan_memory(program)
             if (step := memory.overflows_stack) is not None:
                 reason = (
@@ -107,8 +129,8 @@ class _Search:
                 self.failures.inexpressible.append(Inexpressible(step, 3, reason))
             elif not memory.fits_kpu_ram:
                 self.failures.kpu_bytes.append(memory.kpu_bytes)
-                if level + 1 < len(SPLITTINGS) and (finer := self._lowered(program.target, level + 1)):
-                    queue.append((finer, level + 1))
+                if level + 1 < len(SPLITTINGS):
+                    queue.append(replace(option, level=level + 1, program=None))
             else:
                 self._first_levels[program.target.version] = level
                 stream = planned_stream(program, memory) if self._from_flash else None
@@ -117,9 +139,21 @@ class _Search:
     def _context_for(self, target: Target, level: int) -> Context:
         return replace(self._context, target=target, splitting=SPLITTINGS[level])
 
-    def _lowered(self, target: Target, level: int) -> Program | None:
+    def _priced(self, option: _Option) -> list[_Option]:
         try:
-            return lowered(self._graph, self._context_for(target, level))
+            program = lowered(self._graph, self._context_for(option.target, option.level))
         except Inexpressible as refusal:
             self.failures.inexpressible.append(refusal)
-            return None
+            return []
+        return [replace(option, cost=program_cost(program), program=program)]
+
+
+def _least_cost(v3: Program, v4: Target) -> float:
+    """v4 has more ways to work on the CPU, but takes longer over its input and over each KPU layer."""
+    total = 0.0
+    for step in v3.layers:
+        if isinstance(step, KpuConv) or (isinstance(step, Upload) and isinstance(step.x, CodedInput)):
+            total += step_cost(step, v4, coded=True)
+        elif isinstance(step, KpuLayer):
+            total += _KEPT_SHARE * step_cost(step, v4, coded=True)
+    return total if total > _QUICK_US else 0.0

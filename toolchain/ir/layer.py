@@ -47,7 +47,7 @@ class Layer(_Node):
     def __post_init__(self) -> None:
         # Stored, not derived on demand, so that a long chain needs no recursion.
         object.__setattr__(self, "shape", tuple(map(int, self.derive_shape())))
-        for _, value in self._fields():
+        for value in vars(self).values():
             if isinstance(value, np.ndarray):
                 value.flags.writeable = False  # frozen=True does not protect an array's contents.
 

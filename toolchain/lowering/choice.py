@@ -90,4 +90,5 @@ class Choice:
         layer = self.layer
         if isinstance(layer, Conv):
             return cost <= self.b.target.rates.dense_product.us(layer.size * layer.weights[0].size)
-        return self.b.cost(value.roots) == 0
+        crossing = (self.b.least_download_cost(x.map) for x in self.operands if x.map and not x.has_codes)
+        return cost <= max(crossing, default=0) or self.b.cost(value.roots) == 0

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import assert_never
 
 from kpuc.emitters.kmodel import v3, v4
@@ -121,6 +122,7 @@ def step_work(layer: Layer, target: Target, *, coded: bool) -> Work:
             return _arithmetic_work(step, target)
 
 
+@lru_cache(maxsize=4096)
 def kpu_work(geometry: Geometry, target: Target) -> Work:
     sizes = kpu_table_sizes(geometry, target)
     cycles = kpu_cycles(

@@ -4,6 +4,7 @@ Steps are immutable and a program keeps only what its outputs need, so a rule bu
 full, prices it, and forgets the losers.
 """
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import TypeVar, cast
@@ -15,8 +16,9 @@ from kpuc.toolchain.ir.graph import upstream
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.lowering.machinery.maps import Map
 from kpuc.toolchain.patterns import Pattern
+from kpuc.toolchain.pricing.charges import download_charge
 from kpuc.toolchain.pricing.costs import step_cost
-from kpuc.toolchain.program.kpu_steps import KpuConv, KpuCurved
+from kpuc.toolchain.program.kpu_steps import KpuConv, KpuCurved, Upload
 from kpuc.toolchain.program.program import Inexpressible, holds_codes
 from kpuc.toolchain.statistics import Statistics
 from kpuc.toolchain.target import Target
@@ -47,6 +49,7 @@ class Builder:
         self._coded: set[Layer] = set()
         self._shared: dict[tuple[object, ...], Layer] = {}
         self._ranks: dict[Layer, int] = {}
+        self._costs: dict[Layer, float] = {}
 
     def may(self, *patterns: Pattern) -> bool:
         return self.target.patterns.issuperset(patterns)
@@ -73,15 +76,11 @@ class Builder:
         """From now on these steps count as paid for."""
         steps = self._new_steps(roots)
         self._kept.update(steps)
+        self._costs.clear()
         self._kept_work.update(_work_of(step) for step in steps if isinstance(step, KpuCurved))
 
     def cost(self, roots: Iterable[Layer]) -> float:
-        return sum(
-            step_cost(step, self.target, coded=step in self._coded)
-            for step in self._new_steps(roots)
-            # A layer that has taken on a curve or a pool replaces one that is paid for.
-            if not (isinstance(step, KpuCurved) and _work_of(step) in self._kept_work)
-        )
+        return sum(self._costs[step] for step in self._new_steps(roots))
 
     def cheapest(
         self, ways: Sequence[Callable[[], Result]], roots: Callable[[Result], Iterable[Layer]]
@@ -104,9 +103,29 @@ class Builder:
     def cheapest_map(self, *ways: Callable[[], Map]) -> Map:
         return self.cheapest(ways, lambda result: result.tensors)
 
+    def cheapest_or_crossing(self, on_kpu: Callable[[], Map], crossing: Callable[[], Map], x: Map) -> Map:
+        """`crossing` takes `x` through main memory. It is not built where the bytes alone cost more."""
+        try:
+            result = on_kpu()
+        except (Unavailable, Inexpressible):
+            return crossing()
+        if self.cost(result.tensors) - self.cost(x.tensors) <= self.least_download_cost(x):
+            return result
+        return self.cheapest_map(lambda: result, crossing)
+
+    def least_download_cost(self, x: Map) -> float:
+        if any(isinstance(tensor, Upload) for tensor in x.tensors):
+            return 0.0
+        return download_charge(math.prod(x.shape), self.target).us
+
     def _new_steps(self, roots: Iterable[Layer]) -> list[Layer]:
         steps = list(upstream(roots, self._kept))
         for step in steps:
-            if holds_codes(step, self._coded):
+            if step in self._costs:
+                continue
+            if coded := holds_codes(step, self._coded):
                 self._coded.add(step)
+            # A layer that has taken on a curve or a pool replaces one that is paid for.
+            is_paid = isinstance(step, KpuCurved) and _work_of(step) in self._kept_work
+            self._costs[step] = 0.0 if is_paid else step_cost(step, self.target, coded=coded)
         return steps

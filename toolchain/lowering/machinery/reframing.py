@@ -50,7 +50,7 @@ def reframed(b: Builder, x: Map, rows: Axis, columns: Axis) -> Map:
             return uploaded.framed(rows, columns)
         return _slid_to(b, uploaded, rows, columns)
 
-    return b.cheapest_map(by_rows, through_main_memory)
+    return b.cheapest_or_crossing(by_rows, through_main_memory, x)
 
 
 def in_best_frame(b: Builder, x: Map, work: Callable[[Map], Map]) -> Map:
@@ -68,7 +68,7 @@ def compact(b: Builder, x: Map) -> Map:
     """The map with its pending strides applied."""
     if x.is_compact:
         return x
-    return b.cheapest_map(lambda: compact_on_kpu(b, x), lambda: upload(b, download(b, x)))
+    return b.cheapest_or_crossing(lambda: compact_on_kpu(b, x), lambda: upload(b, download(b, x)), x)
 
 
 def compact_on_kpu(b: Builder, x: Map) -> Map:

@@ -40,6 +40,10 @@ class Value:
         return self.home if isinstance(self.home, Map) else None
 
     @property
+    def has_codes(self) -> bool:
+        return self._forms.codes is not None
+
+    @property
     def has_floats(self) -> bool:
         return self._forms.floats is not None
 
