@@ -22,9 +22,7 @@ Search = Callable[[int], Iterable[Alternative]]
 def refusal(failures: NothingFits, graph: Graph, options: BuildOptions, search: Search) -> ModelError:
     if failures.oversized or failures.unstreamable or failures.too_large_bytes:
         cause, remedy = _too_large(failures, graph, options)
-        advice = _advice(search(failures.weight_bytes), options)
-        last_resort = f"Otherwise {remedy[0].lower()}{remedy[1:]}" if advice else remedy
-        return FitError(cause, "\n".join([*advice, last_resort]))
+        return FitError(cause, _after_advice(remedy, search(failures.weight_bytes), options))
     if failures.kpu_bytes:
         return FitError(
             f"the model's maps need {min(failures.kpu_bytes):,} bytes of KPU memory at once, however they "
@@ -37,6 +35,9 @@ def refusal(failures: NothingFits, graph: Graph, options: BuildOptions, search: 
             f"{options.firmware.title} takes at most {most} outputs of a v4 file, not {len(graph.outputs)}"
         )
         return ModelError(f"{last.cause}; and {limit}", FEWER_OUTPUTS)
+    if 4 not in options.firmware.versions and options.version is None:
+        advice = _advice(search(failures.weight_bytes), options)
+        return ModelError(last.cause, "\n".join(advice)) if advice else last
     return last
 
 
@@ -73,6 +74,11 @@ def _too_large(failures: NothingFits, graph: Graph, options: BuildOptions) -> tu
         remedy = smaller or "Use a model with fewer weights."
         remedy += " If your firmware has more memory free, say so with --ram."
     return f"{need} of main memory, and the budget is {budget:,}", remedy
+
+
+def _after_advice(remedy: str, found: Iterable[Alternative], given: BuildOptions) -> str:
+    advice = _advice(found, given)
+    return "\n".join([*advice, f"Otherwise {remedy[0].lower()}{remedy[1:]}"]) if advice else remedy
 
 
 def _advice(found: Iterable[Alternative], given: BuildOptions) -> list[str]:

@@ -55,7 +55,8 @@ class KnownAnswer:
     @property
     def levels(self) -> int:
         """How many clearly different values the outputs have between their extremes, up to enough."""
-        peaks = (np.abs(out).max() or 1 for out in self.outputs)
+        # A lone value is always its own peak, so it is measured against 1.
+        peaks = ((np.abs(out).max() or 1) if out.size > 1 else 1 for out in self.outputs)
         shares = np.concatenate([out / peak for out, peak in zip(self.outputs, peaks, strict=True)])
         return min(len(np.setdiff1d(np.rint(shares * 1000), (0, 1000))), _ENOUGH_LEVELS)
 

@@ -25,20 +25,20 @@ def run_as_told(source, flash, firmware, **board_options):
 
 
 def with_a_weight_that_matters(data, raw_input):
-    """The first file, one weight away, whose outputs for this input differ by a hundredth of their peak."""
+    """The first file, one weight away, whose outputs for this input differ by about one 8-bit step."""
     model, right = read_kmodel(data), Loaded(data).run(raw_input)
     layers = [
         (n, each) for n, each in enumerate(model.layers) if hasattr(each, "kpu") or hasattr(each, "weights")
     ]
     for attempt in range(_MOST_WEIGHTS_TRIED):
-        index, layer = layers[attempt % len(layers)]
+        index, layer = layers[(attempt // 2 if attempt % 2 == 0 else -1 - attempt // 2) % len(layers)]
         on_kpu = hasattr(layer, "kpu")
         weights = (layer.kpu if on_kpu else layer).weights.copy()
         at = np.random.default_rng(attempt).integers(weights.size)
         weights.flat[at] = weights.flat[at] ^ 0x40 if on_kpu else weights.flat[at] + 1
         changed = write_kmodel((with_kpu if on_kpu else with_layer)(model, index, weights=weights))
         wrong = Loaded(changed).run(raw_input)
-        if np.abs(wrong[0] - right[0].astype(float)).max() > 0.01 * np.abs(right[0]).max():
+        if np.abs(wrong[0] - right[0].astype(float)).max() > 0.004 * np.abs(right[0]).max():
             return changed
     return None
 

@@ -61,6 +61,13 @@ def test_a_refusal_names_each_firmware_that_fits_and_they_work():
     assert remedy.startswith("It fits sdk, maixpy-minimum and maixpy-minimum-v4 (without the camera).")
 
 
+def test_a_model_that_needs_v4_is_sent_to_the_firmwares_that_read_it():
+    net = Net()
+    x = net.input(1, 4)
+    with pytest.raises(kpuc.ModelError, match=r"cannot express.*\n.*--firmware maixpy-minimum-v4"):
+        kpuc.build(net.model(net.Mul(x, net.Sin(x))), firmware="maixpy-minimum", float=True)
+
+
 def test_a_budget_that_the_user_gave_stays_in_the_remedies():
     with pytest.raises(kpuc.FitError) as refusal:
         kpuc.build(heavy(128), PICTURES, firmware="maixpy", ram="120K")

@@ -76,6 +76,10 @@ def test_a_fainter_input_is_taken_where_noise_saturates_the_model(tmp_path):
     assert "a PASS says little" in package_of(sure_classifier(1e6), MAIXPY).warnings[0]
 
 
+def test_outputs_of_one_value_each_are_not_called_saturated():
+    assert package_of(replace(dense_v3(), outputs=((24, 4), (28, 4))), MAIXPY).warnings == ()
+
+
 def test_the_known_answer_test_of_an_output_in_bytes(tmp_path):
     model = replace(sound_v3(), layers=sound_v3().layers[:2], outputs=((0, 400),))
     assert_passes_until_a_weight_changes(package_of(model, MAIXPY), MAIXPY, tmp_path)
