@@ -32,7 +32,9 @@ def swept(names):
 
 def build_keywords(corpus, facts):
     keywords = {key: facts[key] for key in ("mean", "std") if facts.get(key)}
-    keywords |= {"bgr": facts.get("colour") == "BGR", "input_shape": facts.get("input_shape")}
+    keywords["bgr"] = facts.get("colour") == "BGR"
+    if "input_name" in facts:
+        keywords |= {"input_shape": {facts["input_name"]: facts["input_shape"]}}
     data = corpus / (facts.get("data") or "none")
     if data.is_dir():
         return keywords | {"dataset": sorted((data / "calibration").glob("*.jp*g"))[:SAMPLES]}

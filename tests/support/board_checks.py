@@ -1,6 +1,8 @@
 """Runs a package's programs as a user would, and with faults that its test must find."""
 
 import re
+from dataclasses import replace
+from itertools import cycle, islice
 
 import numpy as np
 
@@ -25,22 +27,33 @@ def run_as_told(source, flash, firmware, **board_options):
 
 
 def with_a_weight_that_matters(data, raw_input):
-    """The first file, one weight away, whose outputs for this input differ by about one 8-bit step."""
-    model, right = read_kmodel(data), Loaded(data).run(raw_input)
-    layers = [
-        (n, each) for n, each in enumerate(model.layers) if hasattr(each, "kpu") or hasattr(each, "weights")
-    ]
-    for attempt in range(_MOST_WEIGHTS_TRIED):
-        index, layer = layers[(attempt // 2 if attempt % 2 == 0 else -1 - attempt // 2) % len(layers)]
+    """The first file, one weight away, whose outputs for this input are clearly different."""
+    right = Loaded(data).run(raw_input)[0].astype(float)
+    # Long outputs are compared by sums, which hide more.
+    least = np.abs(right).max() * (4e-4 if len(right) <= 64 else 4e-3)
+    for changed in islice(_one_weight_away(read_kmodel(data)), _MOST_WEIGHTS_TRIED):
+        file = write_kmodel(changed)
+        if np.abs(Loaded(file).run(raw_input)[0] - right).max() > least:
+            return file
+    return None
+
+
+def _one_weight_away(model):
+    """From both ends of the file in turn. A v4 file may keep all its weights among its constants."""
+    weighted = [n for n, each in enumerate(model.layers) if hasattr(each, "kpu") or hasattr(each, "weights")]
+    random = np.random.default_rng(0)
+    for index in cycle([n for pair in zip(weighted, weighted[::-1], strict=True) for n in pair] or [None]):
+        if index is None:
+            floats = np.frombuffer(model.constants, "<f4").copy()
+            floats[random.integers(floats.size)] += 1
+            yield replace(model, constants=floats.tobytes())
+            continue
+        layer = model.layers[index]
         on_kpu = hasattr(layer, "kpu")
         weights = (layer.kpu if on_kpu else layer).weights.copy()
-        at = np.random.default_rng(attempt).integers(weights.size)
+        at = random.integers(weights.size)
         weights.flat[at] = weights.flat[at] ^ 0x40 if on_kpu else weights.flat[at] + 1
-        changed = write_kmodel((with_kpu if on_kpu else with_layer)(model, index, weights=weights))
-        wrong = Loaded(changed).run(raw_input)
-        if np.abs(wrong[0] - right[0].astype(float)).max() > 0.004 * np.abs(right[0]).max():
-            return changed
-    return None
+        yield (with_kpu if on_kpu else with_layer)(model, index, weights=weights)
 
 
 def check_programs(folder, name, firmware):

@@ -1,17 +1,19 @@
 """Room for the camera, streaming from flash, joined outputs, and refusals that name what works."""
 
 import re
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
 
 import kpuc
+from kpuc.driver.streams import planned_stream
 from kpuc.emitters.flash import reversed_words
 from kpuc.emitters.kmodel.file import read_kmodel, write_kmodel
 from kpuc.toolchain.firmwares import CANMV, FIRMWARES, MAIXPY, SDK
+from kpuc.validation.heap import stream_of
 from tests.support.board_checks import check_programs
-from tests.support.builds import decibels
+from tests.support.builds import build, decibels
 from tests.support.onnx_nets import Net, run_onnxruntime, upsampler
 from tests.support.sound_files import chain_v3
 from tests.support.stand_in_board import Board, Crash
@@ -202,3 +204,16 @@ def test_a_price_on_layers_gets_a_long_file_within_the_kept_bytes(monkeypatch):
     monkeypatch.setattr("kpuc.toolchain.streaming.KEPT_BYTES", usual.bodies[0].start - 1)
     shorter = read_kmodel(kpuc.build(model, PICTURES, firmware="maixpy", from_flash=True).data)
     assert len(shorter.layers) < len(usual.layers)
+
+
+@pytest.mark.parametrize("version", [3, 4])
+def test_a_stream_is_planned_at_no_less_than_the_files_sizes(version):
+    net = Net()
+    x = net.GlobalAveragePool(net.Relu(net.conv(net.input(1, 3, 8, 8), 40)))
+    model = net.model(net.Softmax(net.dense(net.Flatten(x), 9)), net.dense(net.Flatten(x), 2))
+    built = build(model, firmware=MAIXPY, version=version, from_flash=True)
+    planned, real = (
+        asdict(planned_stream(built.program, built.memory)),
+        asdict(stream_of(read_kmodel(built.data))),
+    )
+    assert [key for key in real if planned[key] < real[key]] == []
