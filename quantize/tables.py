@@ -30,6 +30,16 @@ class Segments:
     last_codes: Ints
     """At the two ends of each segment. A flat one need not meet its neighbours."""
 
+    def with_at_most(self, count: int) -> "Segments":
+        """Where there are too many, the two that are nearest to one straight line become one."""
+        if len(self.first_codes) <= count:
+            return self
+        knots, first, last = self.knots, self.first_codes, self.last_codes
+        straight = first[:-1] + (last[1:] - first[:-1]) * np.diff(knots[:-1]) / (knots[2:] - knots[:-2])
+        at = int(np.argmin(np.abs(straight - last[:-1]) + np.abs(straight - first[1:])))
+        joined = Segments(np.delete(knots, at + 1), np.delete(first, at + 1), np.delete(last, at))
+        return joined.with_at_most(count)
+
     def codes(self, positions: Floats) -> Array:
         """As uint8. It may overwrite `positions`."""
         first, last = float(self.knots[0]), float(self.knots[-1])

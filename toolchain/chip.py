@@ -113,3 +113,16 @@ def channels_per_load(*, in_channels: int, kernel: int, weight_bytes: int) -> in
     # In 8-bit mode an erratum confines the last load to the lower half of the buffer.
     buffer_bytes = 36_863 if weight_bytes == 1 else 73_728
     return min(30_720 * weight_bytes // size, buffer_bytes // occupied)
+
+
+def load_channels(*, in_channels: int, out_channels: int, kernel: int, weight_bytes: int) -> int | None:
+    """For each load of a dense layer, as in public files: whole words, and no last load of one channel.
+
+    None if there is no such count, or it takes too many loads.
+    """
+    most = channels_per_load(in_channels=in_channels, kernel=kernel, weight_bytes=weight_bytes)
+    if out_channels <= most:
+        return out_channels
+    size, least = kernel * kernel * in_channels * weight_bytes, ceil_div(out_channels, WEIGHT_LOADS.most)
+    counts = (n for n in range(most, least - 1, -1) if n * size % 8 == 0)
+    return next((n for n in counts if kernel == 3 or (in_channels % 8 == 0 and out_channels % n != 1)), None)

@@ -8,7 +8,7 @@ from typing import Literal, cast
 from kpuc.toolchain.ir.arrays import Floats
 from kpuc.toolchain.ir.graph import Graph
 from kpuc.toolchain.ir.layers import Input
-from kpuc.toolchain.lowering.finishing import with_fused_clamps, without_constants
+from kpuc.toolchain.lowering.finishing import with_fused_clamps, within_counts, without_constants
 from kpuc.toolchain.lowering.lower import SPLITTINGS, Splitting, lower
 from kpuc.toolchain.lowering.opening import with_opening
 from kpuc.toolchain.lowering.quotes import Quotes
@@ -23,6 +23,7 @@ from kpuc.toolchain.rewrites.egraph.explore import explore
 from kpuc.toolchain.rewrites.l2 import with_l2_layers
 from kpuc.toolchain.rewrites.neighbours import with_consistent_views
 from kpuc.toolchain.rewrites.ordered import ordered_rules
+from kpuc.toolchain.rewrites.ordinary import with_ordinary_counts
 from kpuc.toolchain.rewrites.phases import with_phases
 from kpuc.toolchain.rewrites.pixel_grids import with_even_planes
 from kpuc.toolchain.rewrites.ranges import split_by_range
@@ -108,10 +109,12 @@ PASSES = (
     Pass("l2-layers", "lower", lambda g, _: with_l2_layers(g), _v3),
     Pass("lower", "lower", _lower),
     Pass("neighbours", "lower", _on_program(with_consistent_views), _quantized),
+    Pass("ordinary-counts", "lower", _on_program(with_ordinary_counts), _quantized),
     Pass("chunks", "lower", _on_program(in_chunks)),
     Pass("fuse-clamps", "lower", _on_program(with_fused_clamps), lambda target: not _v3(target)),
     Pass("no-constants", "lower", _on_program(without_constants), _v3),
     Pass("opening", "lower", _on_program(with_opening), _v3),
+    Pass("counts", "lower", _on_program(within_counts), _quantized),
 )
 
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 from kpuc.toolchain.firmwares import SDK, Firmware, Version
 from kpuc.toolchain.latency import PUBLISHED_RATES, Rates
-from kpuc.toolchain.patterns import ALL_PATTERNS, Pattern
+from kpuc.toolchain.patterns import USUAL_PATTERNS, Pattern
 
 
 # Prices are cached by target, and comparing all its fields would take longer than working them out.
@@ -19,12 +19,10 @@ class Target:
     ram_bytes: int | None = SDK.budget_bytes
     """For the file and its working memory together. None is unlimited."""
     rates: Rates = PUBLISHED_RATES
-    patterns: frozenset[Pattern] = ALL_PATTERNS
-    """Those that the file may use, of the ones that no shipped vendor file does."""
+    patterns: frozenset[Pattern] = USUAL_PATTERNS
+    """Those that the file may use, of the ones that no public file does."""
     conservative: bool = False
     """Prefer the kinds of CPU layer that shipped vendor files have."""
-    any_download: bool = False
-    """Allow v3 downloads that are unlike those of shipped files, where they cannot be reshaped."""
     any_opening: bool = False
     """Allow a dummy dense layer at the start of a v3 file, to take a float input."""
     us_per_kib: float = 16.0

@@ -8,6 +8,7 @@ from kpuc.toolchain.chip import (
     channels_per_line,
     channels_per_load,
     lines_per_row,
+    load_channels,
 )
 
 
@@ -30,8 +31,8 @@ def derive_descriptor(
     out_height, out_width = height // pool.stride, width // pool.stride
     per_load = out_channels
     if not depthwise:
-        most = channels_per_load(in_channels=channels, kernel=kernel, weight_bytes=weight_bytes)
-        per_load = min(out_channels, most)
+        sizes = {"in_channels": channels, "kernel": kernel, "weight_bytes": weight_bytes}
+        per_load = load_channels(out_channels=out_channels, **sizes) or channels_per_load(**sizes)
     return Descriptor(
         depth_wise_layer=int(depthwise),
         image_src_addr=source_line,

@@ -13,7 +13,7 @@ from kpuc.accuracy.results import Accuracy
 from kpuc.api.file_parts import file_parts
 from kpuc.emitters.sidecar import InputNote, Sidecar
 from kpuc.reports.inspection import Inspection
-from kpuc.reports.phrases import format_text
+from kpuc.reports.phrases import format_text, patterns_text
 from kpuc.reports.ports import Port, per_plane
 from kpuc.reports.terminal import render_time
 from kpuc.reports.text import Encodable, ms_text, printable, shape_text, size_text
@@ -21,6 +21,7 @@ from kpuc.toolchain.streaming import SPI_HZ
 from kpuc.validation.heap import Heap
 
 _MOST_REASONS = 3
+_MOST_PATTERNS = 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,9 +98,15 @@ def _rows(
         part = f"{record.accuracy.samples} of " * (record.accuracy.samples < record.calibration_samples)
         samples = f"{part}the {record.calibration_samples} {kind} sample(s)"
         yield "Accuracy", f"SQNR {record.accuracy.sqnr_db:.1f} dB{worst}, on {samples}"
-    if inspection.unprecedented:
-        yield "No precedent", f"{'; '.join(inspection.unprecedented)}."
-        yield "", "No vendor file has these, and --conservative avoids them."
+    if patterns := list(inspection.patterns):
+        if sidecar and sidecar.options.get("conservative"):
+            yield "No precedent", f"{patterns_text(patterns)} The model cannot do without this."
+        else:
+            yield "No precedent", patterns_text(patterns, _MOST_PATTERNS)
+            yield (
+                "",
+                "No public kmodel does. `kpuc probe` tries each on your board; --conservative avoids them.",
+            )
 
 
 def _memory_text(inspection: Inspection) -> str:

@@ -27,7 +27,7 @@ from kpuc.cli.terminal import reporting
 @option("--firmware", type=flags.FIRMWARE, default="sdk", help="What runs on the board.")
 @flags.ram
 @flags.from_flash
-@option("--conservative", is_flag=True, help="Use only patterns that shipped vendor files use.")
+@option("--conservative", is_flag=True, help="Keep to what public kmodels do, where the model allows.")
 @option("--config", metavar="FILE.toml", type=flags.PATH, help="Any of these flags. The command line wins.")
 @option("--dump-ir", metavar="DIR", type=flags.PATH, help="Write the compiler's IR after each pass.")
 @flags.as_json

@@ -1,5 +1,6 @@
 """Finds the fastest program that fits, over the formats and the ways of saving memory."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
@@ -10,6 +11,7 @@ from kpuc.toolchain.chip import V3_CPU_RUN
 from kpuc.toolchain.ir.graph import Graph
 from kpuc.toolchain.lowering.lower import SPLITTINGS
 from kpuc.toolchain.passes import Context, lowered
+from kpuc.toolchain.patterns import Pattern
 from kpuc.toolchain.pricing.costs import program_cost, step_cost
 from kpuc.toolchain.program.crossings import CodedInput
 from kpuc.toolchain.program.kpu_steps import KpuConv, KpuLayer, Upload
@@ -68,7 +70,8 @@ def best_candidate(
     search = _Search(graph, context, rooms, from_flash)
     failures = search.failures
     for rivals in targets:
-        for thrift in thrifts:
+        # Where memory is what is short, a last resort is worth trying only at its smallest.
+        for thrift in thrifts[-1:] if failures.oversized else thrifts:
             known = len(failures.oversized)
             for found in search.loadable([replace(t, us_per_kib=t.us_per_kib * thrift) for t in rivals]):
                 if rooms is None or found.heap_bytes <= rooms.with_camera:
@@ -95,8 +98,8 @@ class _Search:
     def __init__(self, graph: Graph, context: Context, rooms: Rooms | None, from_flash: bool) -> None:
         self._graph, self._context, self._rooms, self._from_flash = graph, context, rooms, from_flash
         self.failures = NothingFits()
-        self._first_levels = {3: 0, 4: 0}
-        """By format, past the splittings that have overflowed KPU RAM."""
+        self._first_levels: dict[tuple[int, frozenset[Pattern]], int] = defaultdict(int)
+        """By format and patterns, past the splittings that have overflowed KPU RAM."""
 
     def loadable(self, targets: Sequence[Target]) -> Iterator[Candidate]:
         """At most one for each target, cheapest first. Given enough heap, each would run."""
@@ -110,7 +113,9 @@ class _Search:
 
     def _placed(self, targets: Sequence[Target]) -> Iterator[Candidate]:
         """Lowering and placing are slow, so each is done on demand, for the most promising first."""
-        first, *others = (_Option(0.0, target, self._first_levels[target.version]) for target in targets)
+        first, *others = (
+            _Option(0.0, target, self._first_levels[target.version, target.patterns]) for target in targets
+        )
         queue = self._priced(first)
         known = queue[0].program if queue else None
         queue += [replace(x, cost=_least_cost(known, x.target) if known else 0.0) for x in others]
@@ -132,7 +137,7 @@ class _Search:
                 if level + 1 < len(SPLITTINGS):
                     queue.append(replace(option, level=level + 1, program=None))
             else:
-                self._first_levels[program.target.version] = level
+                self._first_levels[program.target.version, program.target.patterns] = level
                 stream = planned_stream(program, memory) if self._from_flash else None
                 yield Candidate(program, memory, self._context_for(program.target, level), stream)
 

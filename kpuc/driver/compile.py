@@ -1,7 +1,7 @@
 """One build, stage by stage."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from kpuc.allocator.memory_map import MemoryMap
@@ -13,16 +13,17 @@ from kpuc.driver.planning import Dump, PlannedBuild, SampleLoader, pixel_inputs,
 from kpuc.driver.progress import Progress, ignore
 from kpuc.driver.refusals import refusal
 from kpuc.emitters.emit.kmodel import Emitted, emit
+from kpuc.emitters.kmodel.file import read_kmodel
 from kpuc.emitters.sidecar import InputNote, OutputNote, Sidecar, sha256
 from kpuc.quantize.grid import Grid
 from kpuc.quantize.program import QuantizedProgram
 from kpuc.quantize.quantizer import quantize
 from kpuc.toolchain.board_inputs import describe_inputs, with_board_inputs
-from kpuc.toolchain.errors import FitError
+from kpuc.toolchain.errors import FitError, ModelError
 from kpuc.toolchain.ir.graph import Graph
 from kpuc.toolchain.ir.layer import Layer
-from kpuc.toolchain.program.precedent import unprecedented
 from kpuc.toolchain.program.program import Program
+from kpuc.validation.precedent import find_patterns
 from kpuc.validation.validate import validate_kmodel
 
 
@@ -90,7 +91,7 @@ def compile_graph(
         InputNote(spec=spec, grid=quantized.grids.get(x), takes_pixels=x in pixel_grids)
         for spec, x in zip(plan.specs, program.inputs, strict=True)
     )
-    sidecar = _sidecar(graph, options, plan, emitted, inputs)
+    sidecar = _with_patterns(_sidecar(graph, options, plan, emitted, inputs), emitted.data, options)
     return Build(
         data=emitted.data,
         sidecar=sidecar,
@@ -121,11 +122,19 @@ def _sidecar(
             "conservative": options.conservative,
             "ram_bytes": options.ram_bytes,
         },
-        unprecedented=tuple(pattern.value for pattern in unprecedented(plan.candidate.program)),
         joined=plan.joined,
         from_flash=options.from_flash,
         labels=options.labels,
     )
+
+
+def _with_patterns(sidecar: Sidecar, data: bytes, options: BuildOptions) -> Sidecar:
+    found = find_patterns(read_kmodel(data), options.firmware, sidecar)
+    for pattern in found:
+        if pattern in options.avoided:
+            cause = f"the model cannot do without a file that {pattern.value}, which failed on the board"
+            raise ModelError(cause, "Use a smaller or a plainer model, or another board.")
+    return replace(sidecar, unprecedented=tuple(pattern.value for pattern in found))
 
 
 def _validated(data: bytes, sidecar: Sidecar, options: BuildOptions) -> tuple[str, ...]:

@@ -1,18 +1,17 @@
 """What a build is asked for."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Literal
 
 from kpuc.emitters.flash import MOST_MODEL_BYTES
 from kpuc.quantize.techniques import ALL_TECHNIQUES, Techniques
-from kpuc.toolchain.errors import ModelError, OptionError
+from kpuc.toolchain.errors import OptionError
 from kpuc.toolchain.firmwares import SDK, Firmware, Version
 from kpuc.toolchain.inputs import Preprocessing
-from kpuc.toolchain.patterns import ALL_PATTERNS
-from kpuc.toolchain.streaming import FLASH_READ, require_streaming
-from kpuc.toolchain.target import Target
-from kpuc.validation.firmwares import FEWER_OUTPUTS
+from kpuc.toolchain.latency import PUBLISHED_RATES, Rates
+from kpuc.toolchain.patterns import Pattern
+from kpuc.toolchain.streaming import require_streaming
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +29,9 @@ class BuildOptions:
     from_flash: bool = False
     labels: tuple[str, ...] = ()
     conservative: bool = False
+    avoided: frozenset[Pattern] = frozenset()
+    """What has failed on the user's board."""
+    rates: Rates = PUBLISHED_RATES
     techniques: Techniques = ALL_TECHNIQUES
     split_ranges: bool = True
 
@@ -44,6 +46,8 @@ class BuildOptions:
             raise OptionError(
                 "no shipped vendor file has 16-bit weights", "Leave out --conservative or --weights-bits 16."
             )
+        if self.weights_bits == 16 and Pattern.WIDE_WEIGHTS in self.avoided:
+            raise OptionError("16-bit weights failed on this board", "Leave out --weights-bits 16.")
         if self.version and self.version not in self.firmware.versions:
             raise OptionError(
                 f"{self.firmware.title} cannot read kmodel v{self.version}",
@@ -64,33 +68,3 @@ class BuildOptions:
         if self.weights_bits == 16:
             return (3,)
         return (self.version,) if self.version else self.firmware.versions
-
-    def targets(self, outputs: int = 1) -> list[list[Target]]:
-        """The targets to compare. Each later list is for models that no earlier one can express."""
-        versions, most = self.versions, self.firmware.most_v4_outputs
-        if most is not None and outputs > most:
-            if versions == (4,):
-                cause = f"{self.firmware.title} takes at most {most} outputs of a v4 file, not {outputs}"
-                raise ModelError(cause, FEWER_OUTPUTS)
-            versions = (3,)
-        if not self.quantized:
-            versions = versions[-1:]
-        only = replace(self._target(3), any_opening=True)
-        if versions == (3,):
-            return [[only], [replace(only, any_download=True)]]
-        if self.from_flash and versions == (3, 4):
-            # A streamed v4 file loses the alignment of its tables, which the chip may need.
-            return [[only], [self._target(4)]]
-        return [[self._target(version) for version in versions]]
-
-    def _target(self, version: Version) -> Target:
-        return Target(
-            version=version,
-            firmware=self.firmware,
-            weights_bits=self.weights_bits,
-            quantized=self.quantized,
-            ram_bytes=self.ram_bytes,
-            patterns=frozenset() if self.conservative else ALL_PATTERNS,
-            conservative=self.conservative,
-            us_per_kib=FLASH_READ.us(1024) if self.from_flash else Target.us_per_kib,
-        )

@@ -9,6 +9,7 @@ from kpuc.driver.candidates import THRIFTS, Candidate, NothingFits, best_candida
 from kpuc.driver.joining import needs_joining, with_joined_outputs
 from kpuc.driver.options import BuildOptions
 from kpuc.driver.progress import Progress, ignore
+from kpuc.driver.targets import build_targets
 from kpuc.emitters.flash import MOST_MODEL_BYTES
 from kpuc.quantize.calibrate import calibrate
 from kpuc.quantize.synthetic import synthetic_samples
@@ -57,7 +58,7 @@ def planned(
     """Raises NothingFits."""
     specs = describe_inputs(imported, options.preprocessing, quantized=options.quantized)
     joined = needs_joining(imported, specs, options.firmware)
-    targets = options.targets(outputs=1 if joined else len(imported.outputs))
+    targets = build_targets(options, outputs=1 if joined else len(imported.outputs))
     warnings: list[str] = []
     # The rewrites come before the choice of format, and assume the one that can do most.
     context = Context(

@@ -16,8 +16,10 @@ from kpuc.reports.wording import layer_kind, usual_reason
 from kpuc.toolchain.errors import UserError
 from kpuc.toolchain.firmwares import SDK, Firmware
 from kpuc.validation.firmwares import Use
+from kpuc.validation.precedent import Found, find_patterns
 from kpuc.validation.problems import abridged
 from kpuc.validation.steps import Step, steps_of
+from kpuc.validation.traps import start_problem
 from kpuc.validation.validate import AS_BUILT, Budget, Validation, validate_model
 
 REPORT_VERSION = 1
@@ -74,8 +76,12 @@ class Inspection:
     kpu_memory: MemoryMap
     main_memory: MemoryMap
     validation: Validation
-    unprecedented: tuple[str, ...]
-    """Patterns that no shipped vendor file uses, by the sidecar."""
+    patterns: Found
+    """Those that no public file has."""
+
+    @property
+    def unprecedented(self) -> tuple[str, ...]:
+        return tuple(pattern.value for pattern in self.patterns)
 
     @property
     def firmware(self) -> Firmware:
@@ -111,6 +117,10 @@ class Inspection:
             "guessed_rates": list(self.estimate.guessed_rates),
             "warnings": self.warnings,
             "unprecedented": list(self.unprecedented),
+            "patterns": [
+                {"name": pattern.name.lower(), "risk": pattern.risk, "layers": list(layers)}
+                for pattern, layers in self.patterns.items()
+            ],
             "inputs": [_port_json(port) for port in self.inputs],
             "outputs": [_port_json(port) for port in self.outputs],
         }
@@ -164,7 +174,7 @@ def inspect_kmodel(
             Memory.MAIN, 0, model.main_memory_bytes, memory_blocks(Memory.MAIN, steps, *ends)
         ),
         validation=validation,
-        unprecedented=known.unprecedented if known else (),
+        patterns={} if start_problem(model, steps) else find_patterns(model, firmware, known),
     )
 
 

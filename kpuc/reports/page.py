@@ -258,6 +258,6 @@ def _firmwares(inspection: Inspection) -> Html:
         title, *sizes = verdict_cells(verdict)
         level, words = verdict_words(inspection.validation, verdict)
         rows.append(tag("tr", tag("td", title), *map(_number, sizes), tag("td", words, class_=level)))
-    patterns = printable("; ".join(inspection.unprecedented))
-    note = tag("p", f"No shipped vendor file does this: {patterns}.", class_="faint") if patterns else Html()
+    patterns = f"No public kmodel does this. {phrases.patterns_text(list(inspection.patterns))}"
+    note = tag("p", patterns, class_="faint") if inspection.patterns else Html()
     return _section("Firmwares", _table(("Firmware", "Needs", "Free heap", "Verdict"), rows), note)

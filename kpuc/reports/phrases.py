@@ -9,6 +9,7 @@ from kpuc.reports.estimate import Estimate
 from kpuc.reports.inspection import Inspection, LayerReport
 from kpuc.reports.text import ms_text, printable, shape_text
 from kpuc.simulator.faults.addresses import span_text
+from kpuc.toolchain.patterns import Pattern
 
 UNIT_NAMES = {"kpu": "KPU", "transfer": "transfers", "cpu": "CPU"}
 _MOST_LISTED = 8
@@ -47,7 +48,11 @@ def cpu_groups(layers: Sequence[LayerReport]) -> list[CpuGroup]:
 
 
 def indices_text(layers: Sequence[LayerReport]) -> str:
-    return f"layer{'s' * (len(layers) > 1)} {_listed([str(layer.index) for layer in layers])}"
+    return f"layer{'s' * (len(layers) > 1)} {numbers_text([layer.index for layer in layers])}"
+
+
+def numbers_text(numbers: Sequence[int]) -> str:
+    return _listed([str(number) for number in numbers])
 
 
 def format_text(inspection: Inspection) -> str:
@@ -60,6 +65,16 @@ def guess_text(estimate: Estimate) -> str:
         return "All of it rests on published measurements."
     rates = "; ".join(rate[0].lower() + rate[1:].replace(";", ",") for rate in estimate.guessed_rates)
     return f"{ms_text(estimate.total.guessed_us)} of it rests on rates that no board has timed ({rates})."
+
+
+def patterns_text(patterns: Sequence[Pattern], most: int | None = None) -> str:
+    """The riskiest first. Those of low risk are only counted, unless all are asked for."""
+    named = [each for each in patterns if most is None or each.risk != "low"][:most]
+    parts = [f"{each.value} ({each.risk} risk)" for each in named]
+    if rest := patterns[len(named) :]:
+        risk = " of low risk" * (rest[0].risk == "low")
+        parts.append(f"has {len(rest)}{' more' * bool(named)} pattern(s){risk}, which `kpuc inspect` lists")
+    return f"The file {'; '.join(parts)}."
 
 
 def shapes_text(layer: LayerReport) -> str:

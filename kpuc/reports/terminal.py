@@ -17,6 +17,7 @@ from kpuc.reports.phrases import (
     format_text,
     guess_text,
     indices_text,
+    numbers_text,
     place_text,
     round_step,
     shapes_text,
@@ -53,6 +54,7 @@ def render_inspection(inspection: Inspection) -> RenderableType:
             _layers(inspection.layers),
             *(_Drawing(memory, count) for memory in maps if memory.blocks and memory.size_bytes > 0),
             render_time(inspection),
+            *_patterns(inspection),
             *findings(inspection.validation),
         )
     )
@@ -82,6 +84,13 @@ def render_time(inspection: Inspection, *, most_reasons: int | None = None) -> R
     return Encodable(Group(*parts))
 
 
+def _patterns(inspection: Inspection) -> list[RenderableType]:
+    rows = table(Column("Risk"), Column("The file", overflow="fold"), Column("In layers", overflow="fold"))
+    for pattern, layers in inspection.patterns.items():
+        rows.add_row(pattern.risk, pattern.value, numbers_text(layers))
+    return [heading("No precedent", "no public kmodel does this"), rows] if inspection.patterns else []
+
+
 def _header(inspection: Inspection) -> Table:
     grid = Table.grid(padding=(0, 2))
     grid.add_column(style="bold", no_wrap=True)
@@ -93,8 +102,6 @@ def _header(inspection: Inspection) -> Table:
         "Working memory": f"{inspection.main_memory.size_bytes:,} bytes",
         "KPU RAM": f"{inspection.kpu_memory.size_bytes:,} bytes",
     }
-    if inspection.unprecedented:
-        rows["No precedent"] = printable("; ".join(inspection.unprecedented))
     for label, value in rows.items():
         grid.add_row(label, Text(value))
     return grid

@@ -47,6 +47,11 @@ def _limit_problems(step: Step, descriptor: Descriptor) -> Iterator[Problem]:
                 yield step.error("limits", f"the {name} has {violation}")
     if descriptor.depthwise and descriptor.pool != PoolType.NONE:
         yield step.error("limits", f"pool_type is {descriptor.pool_type}, but a depthwise layer cannot pool")
+    if descriptor.pool.kind == "mean":
+        what = (
+            "the mean pool rounds down in the simulator, but to the nearest code by one report from a board"
+        )
+        yield step.warning("mean-pool", what, "Build it again: kpuc does not use that pool.")
     if descriptor.depthwise and descriptor.kernel == 1:
         yield step.warning("unproven", "the kernel is a depthwise 1×1, which no shipped file has")
     if isinstance(step.layer, v4.KpuConv2D) and step.layer.batches < 1:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from kpuc.emitters.kmodel import v3, v4
 from kpuc.emitters.kmodel.model import Kmodel, KmodelV4
 from kpuc.emitters.kmodel.regions import output_regions
-from kpuc.toolchain.chip import DMA_BYTES, DMA_COLUMNS
 from kpuc.toolchain.firmwares import Firmware
 from kpuc.toolchain.streaming import KEPT_BYTES
 from kpuc.validation.heap import Heap, heap_problems, heap_use, stream_of
+from kpuc.validation.precedent import download_oddity
 from kpuc.validation.problems import Problem
 from kpuc.validation.script_memory import Exchange
 from kpuc.validation.steps import Step
@@ -203,19 +203,6 @@ def _quirk_problems(
         if firmware.drops_last_download_byte and short_download_matters and has_short_download(step):
             what = f"{firmware.title} leaves out the download's last byte, as the width is a multiple of 64"
             yield step.warning("short-download", what, rebuild)
-        if firmware.downloads_by_dma and (oddity := _dma_oddity(step)):
+        if firmware.downloads_by_dma and (oddity := download_oddity(step)):
             what = f"the download {oddity}, unlike those known to work by DMA, which can hang"
             yield step.warning("dma", what, "If the board hangs, build with --format v4.")
-
-
-def _dma_oddity(step: Step) -> str | None:
-    if not isinstance(step.layer, v3.KpuConv) or not step.layer.downloads:
-        return None
-    download = step.writes[1]
-    if step.layer.kpu.descriptor.depthwise:
-        return "is from a depthwise layer"
-    if not DMA_COLUMNS.allows(download.shape[-1]):
-        return f"is {download.shape[-1]} wide (over {DMA_COLUMNS.most})"
-    if not DMA_BYTES.allows(download.count):
-        return f"has {download.count:,} bytes (outside {DMA_BYTES.least} to {DMA_BYTES.most:,})"
-    return None

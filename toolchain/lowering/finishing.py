@@ -2,7 +2,10 @@
 
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import Constant
+from kpuc.toolchain.patterns import MOST_DMA_DOWNLOADS, MOST_KPU_LAYERS, Pattern
 from kpuc.toolchain.program.cpu_steps import Clamp, FusedClamp, clamped_chain
+from kpuc.toolchain.program.crossings import Download
+from kpuc.toolchain.program.kpu_steps import KpuLayer
 from kpuc.toolchain.program.program import Inexpressible, Program
 
 
@@ -16,6 +19,20 @@ def with_fused_clamps(program: Program) -> Program:
         return step
 
     return program.rebuilt(fused)
+
+
+def within_counts(program: Program) -> Program:
+    """Refuses a program with more DMA downloads or KPU layers than public files, if its target does."""
+    target = program.target
+    limits = (
+        (Pattern.MANY_DOWNLOADS, Download, MOST_DMA_DOWNLOADS if target.downloads_by_dma else None),
+        (Pattern.MANY_LAYERS, KpuLayer, MOST_KPU_LAYERS),
+    )
+    for pattern, kind, most in limits:
+        steps = [step for step in program.layers if isinstance(step, kind)]
+        if most is not None and len(steps) > most and pattern not in target.patterns:
+            raise Inexpressible(steps[most], target.version, f"this build avoids a file that {pattern.value}")
+    return program
 
 
 def without_constants(program: Program) -> Program:

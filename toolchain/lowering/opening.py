@@ -82,7 +82,10 @@ def with_opening(program: Program) -> Program:
         match program.readers[x]:
             case [Upload() as placed] if placed.size == x.size:
                 layers = (reader for reader in program.readers[placed] if isinstance(reader, KpuLayer))
-                dummy = KpuCopy(x=placed, depthwise=False, picks=np.zeros(1, int), origin=(x.name,))
+                # A 1×1 layer on a partly filled line would be without precedent.
+                dummy = KpuCopy(
+                    x=placed, depthwise=False, wide=True, picks=np.zeros(1, int), origin=(x.name,)
+                )
                 return replace(program, opening=next(layers, dummy))
         raise Inexpressible(first, 3, "a file must start with a convolution of the whole input")
     opening = next((step for step in program.layers if _is_dense_of(step, x)), None)

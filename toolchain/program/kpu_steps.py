@@ -111,6 +111,8 @@ class KpuCopy(KpuLayer):
     """Before pooling, cell (y, x) takes cell (y + offset[0], x + offset[1]). Each is -1, 0 or 1."""
     fill: Fill = "junk"
     """What comes in from beyond the edge."""
+    wide: bool = False
+    """It has a 3×3 kernel even where it moves nothing."""
     sheets: MapShape | None = None
     """A depthwise copy may read its lines in this shape, with fewer channels and the same edges."""
 
@@ -121,7 +123,7 @@ class KpuCopy(KpuLayer):
     @property
     def kernel(self) -> int:
         # No shipped file has a depthwise 1×1.
-        return 3 if self.depthwise or any(self.offset) else 1
+        return 3 if self.depthwise or self.wide or any(self.offset) else 1
 
     def derive_shape(self) -> Shape:
         return self._pooled_shape(len(self.picks))

@@ -1,20 +1,15 @@
-"""The patterns in a program that no shipped vendor file uses."""
+"""The patterns in a program's steps, by which passes are held to those that the target allows."""
 
 from collections.abc import Iterator
 
 from kpuc.toolchain.chip import PoolType, channels_per_line, lines_per_row
 from kpuc.toolchain.ir.arrays import Shape
 from kpuc.toolchain.ir.layer import Layer
-from kpuc.toolchain.patterns import Pattern
+from kpuc.toolchain.patterns import Pattern, is_large_download, is_unusual_download_pool, is_wide_for_sliding
+from kpuc.toolchain.program.crossings import Download
 from kpuc.toolchain.program.kpu_steps import KpuLayer, Stack, View
-from kpuc.toolchain.program.program import Program
 from kpuc.toolchain.program.sheet_steps import Recast
 from kpuc.toolchain.target import Target
-
-
-def unprecedented(program: Program) -> tuple[Pattern, ...]:
-    found = {pattern for step in program.layers for pattern in step_patterns(step, program.target)}
-    return tuple(pattern for pattern in Pattern if pattern in found)
 
 
 def step_patterns(step: Layer, target: Target) -> Iterator[Pattern]:
@@ -23,9 +18,14 @@ def step_patterns(step: Layer, target: Target) -> Iterator[Pattern]:
             yield Pattern.MEAN_POOL
         if step.pool in (PoolType.PICK_LEFT_2, PoolType.PICK_RIGHT_2) and step.x.shape[1] % 2:
             yield Pattern.ODD_HEIGHT
+        if step.pool == PoolType.MAX_2_STRIDE_1 and is_wide_for_sliding(step.x.shape[2]):
+            yield Pattern.WIDE_SLIDING_POOL
         if target.weights_bits == 16:
             yield Pattern.WIDE_WEIGHTS
         yield from _recasting(step.x.shape, step.geometry.in_shape)
+    elif isinstance(step, Download) and target.downloads_by_dma:
+        yield from [Pattern.POOLED_DOWNLOAD] * is_unusual_download_pool(step.x.pool)
+        yield from [Pattern.LARGE_DOWNLOAD] * is_large_download(*step.shape[1:])
     elif isinstance(step, Recast):
         yield from _recasting(step.x.shape, step.shape)
     elif isinstance(step, Stack):

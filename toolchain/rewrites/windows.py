@@ -64,7 +64,8 @@ def short_reduce_to_pool(layer: Layer, uses: Uses) -> Layer | None:
     if not isinstance(layer, Reduce) or layer.axes not in ((2,), (3,)) or not is_map(layer.x):
         return None
     rows, columns = (old // new for old, new in zip(layer.x.shape[2:], layer.shape[2:], strict=True))
-    if layer.kind == "min" or rows * columns > _MOST_POOLED_CELLS or not isinstance(layer.x, Conv | Curve):
+    maker = layer.x.x if isinstance(layer.x, Curve) else layer.x
+    if layer.kind == "min" or rows * columns > _MOST_POOLED_CELLS or not isinstance(maker, Conv):
         return None
     return Pool(x=layer.x, kind=layer.kind, window=Window(size=(rows, columns)))
 

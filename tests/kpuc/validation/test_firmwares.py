@@ -85,7 +85,7 @@ def test_outputs_are_declared_in_16_bit_factors():
         averaging((4, 8, 10), some_weights(4, 1, 3, 3), 100, 200, depthwise=True),
         averaging((4, 8, 33), some_weights(1, 4, 1, 1), 100, 200),
         averaging((4, 8, 10), some_weights(1, 4, 1, 1), 100, 200),
-        averaging((4, 8, 10), some_weights(961, 4, 1, 1), 100, 200),
+        averaging((4, 8, 15), some_weights(961, 4, 1, 1), 100, 200),
     ],
     ids=["depthwise", "wide", "small", "large"],
 )

@@ -61,7 +61,7 @@ def wide_layer():
 
 def test_a_derivation_that_overfills_the_buffer_is_caught(monkeypatch):
     assert found(wide_layer()) == []
-    monkeypatch.setattr(derivation, "channels_per_load", lambda **_: 54)
+    monkeypatch.setattr(derivation, "load_channels", lambda **_: 54)
     assert found(wide_layer()) == [("error", "weight-loads", 0)]
 
 

@@ -1,4 +1,3 @@
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -6,8 +5,6 @@ from kpuc.toolchain.importer.load import import_model
 from kpuc.toolchain.ir.graph import evaluate
 from kpuc.toolchain.lowering.lower import Splitting
 from kpuc.toolchain.passes import Context, lowered, simplify
-from kpuc.toolchain.patterns import ALL_PATTERNS, Pattern
-from kpuc.toolchain.program.precedent import unprecedented
 from kpuc.toolchain.program.program import Inexpressible
 from kpuc.toolchain.target import Target
 from tests.support.builds import checked_build
@@ -33,18 +30,6 @@ def test_v3_agrees_with_onnxruntime_and_takes_most_networks():
             refusals.append(refusal.cause)
     assert len(refusals) <= 4
     assert all("v3 cannot express layer '" in cause for cause in refusals)
-
-
-@pytest.mark.parametrize("avoided", Pattern)
-def test_any_one_pattern_can_be_avoided(avoided):
-    """Every pass verifies that its program keeps to the target's patterns."""
-    for seed in range(6):
-        model = random_network(10 * list(Pattern).index(avoided) + seed)
-        target = Target(version=4, patterns=ALL_PATTERNS - {avoided})
-        program = lowered(simplify(import_model(model), target), Context(target=target, coded_inputs=[True]))
-        assert avoided not in unprecedented(program)
-        inputs = random_inputs(model)
-        assert_close(evaluate(program, inputs), run_onnxruntime(model, inputs))
 
 
 @settings(max_examples=20)

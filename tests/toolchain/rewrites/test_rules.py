@@ -20,6 +20,7 @@ from kpuc.toolchain.ir.layers import (
     Softmax,
 )
 from kpuc.toolchain.ir.moves import Concat, Gather, Nearest, Pad, Reshape, Transpose, slice_axis
+from kpuc.toolchain.ir.windows import Window
 from kpuc.toolchain.rewrites import (
     affines,
     curves,
@@ -280,6 +281,9 @@ CASES = [
     ),
     Case(windows.whole_map_pool_to_reduce, Reduce(x=row, kind="mean", axes=(3,)), "Conv Reduce"),
     Case(windows.merge_reduces, Reduce(x=row_means, kind="mean", axes=(2,)), "Reduce", row_means),
+    Case(windows.picking_pool_to_slice, Pool(x=x, kind="max", window=Window(strides=(1, 2))), "Slice"),
+    Case(windows.short_reduce_to_pool, Reduce(x=make.conv(x, 4), kind="mean", axes=(2,)), "Conv Pool"),
+    Case(windows.short_reduce_to_pool, Reduce(x=x, kind="mean", axes=(3,)), None),
     Case(windows.chain_max_pools, Pool(x=x, kind="max", window=square(7)), "Pool Pool Pool"),
     Case(windows.chain_max_pools, Pool(x=x, kind="max", window=square(5, 2)), None),
     Case(windows.narrow_before_upsampling, make.conv(upsampled, 2), "Conv Nearest", upsampled),

@@ -57,7 +57,7 @@ class Builder:
     def require(self, *patterns: Pattern) -> None:
         for pattern in patterns:
             if not self.may(pattern):
-                raise Unavailable(f"this build avoids any layer that {pattern.value}")
+                raise Unavailable(f"this build avoids a file that {pattern.value}")
 
     def shared(self, step: Step) -> Step:
         """The step, or an equal one that was made before."""

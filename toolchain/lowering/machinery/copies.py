@@ -30,7 +30,7 @@ from kpuc.toolchain.lowering.machinery.views import (
     side_by_side,
     span_over,
 )
-from kpuc.toolchain.patterns import Pattern
+from kpuc.toolchain.patterns import Pattern, is_wide_for_sliding
 from kpuc.toolchain.program.cells import UNUSED, Region
 from kpuc.toolchain.program.kpu_steps import Block, Fill, KpuConv, KpuCopy, KpuStep, Stack, View
 
@@ -135,6 +135,8 @@ def pooled(
     b: Builder, x: Map, pool: PoolType, rows: Axis, columns: Axis, offset: Pair = (0, 0), row_offset: int = 0
 ) -> Map:
     """Pool a map, in the layers that make it where they can. The result has `rows` and `columns`."""
+    if pool == PoolType.MAX_2_STRIDE_1 and is_wide_for_sliding(x.columns.extent):
+        b.require(Pattern.WIDE_SLIDING_POOL)
     ways = [partial(_pooled_by_tensor, b, x, pool, rows, columns, offset, row_offset)]
     if not any(offset) and (row_offset or not all(_takes_pool(x, tensor) for tensor in x.tensors)):
         ways.append(partial(tall_pooled, b, x, pool, rows, columns, row_offset))

@@ -29,7 +29,7 @@ from kpuc.toolchain.lowering.machinery.maps import Map, Plane
 from kpuc.toolchain.lowering.machinery.packing import packed
 from kpuc.toolchain.lowering.machinery.sheets import RECASTING, as_sheets, picked_at_once, recast, sheet_rows
 from kpuc.toolchain.lowering.machinery.views import group_size, side_by_side, span_over
-from kpuc.toolchain.patterns import Pattern
+from kpuc.toolchain.patterns import Pattern, is_large_download, is_unusual_download_pool
 from kpuc.toolchain.program.cells import UNUSED
 from kpuc.toolchain.program.crossings import CodedInput, Download
 from kpuc.toolchain.program.kpu_steps import KpuConv, KpuCopy, KpuLayer, KpuStep, Upload
@@ -37,6 +37,7 @@ from kpuc.toolchain.program.program import Inexpressible
 
 # The time of a dense copy grows with the square of this.
 _MOST_SHEETS_AT_ONCE = 32
+_FEW_PIXELS = 64
 
 
 class _Piece(NamedTuple):
@@ -49,7 +50,8 @@ class _Piece(NamedTuple):
 def download(b: Builder, x: Map) -> Layer:
     """The map as packed codes, 1×C×H×W."""
     ways = [partial(_tensor_by_tensor, b, x, _pieces)]
-    if b.may(*RECASTING) and not all(_is_in_main_memory(b, tensor) for tensor in x.tensors):
+    dma_patterns = (Pattern.LARGE_DOWNLOAD, Pattern.POOLED_DOWNLOAD) * b.target.downloads_by_dma
+    if b.may(*RECASTING, *dma_patterns) and not all(_is_in_main_memory(b, tensor) for tensor in x.tensors):
         ways.append(partial(_tensor_by_tensor, b, x, _pieces_from_sheets))
         if x.shape[1:] == (1, 1) and channels_per_line(x.columns.extent) > 2:
             ways.append(partial(_single_cells, b, x))
@@ -112,7 +114,7 @@ def _downloaded_sheets(b: Builder, sheets: KpuStep) -> list[Layer]:
     for start in range(0, count, size):
         channels = np.arange(min(size, count - start))
         source = recast(b, sheets, (len(channels), rows, width), tensor_lines(start, rows, width))
-        least = ceil_div(DMA_BYTES.least, rows * width) if b.target.downloads_by_dma else 1
+        least = ceil_div(DMA_BYTES.least, rows * width) if b.target.version == 3 else 1
         layer = picked_at_once(
             b, source, np.pad(channels, (0, max(least - len(channels), 0)), constant_values=-1)
         )
@@ -158,7 +160,9 @@ def _pieces(b: Builder, x: Map, tensor: KpuStep, channels: list[int]) -> Iterato
         return
     extents = (x.rows.extent, tensor.shape[2] if covers else x.columns.extent)
     counts, needs_spare = _allowed_channels(b, tensor, *extents)
-    needs_dense = b.target.downloads_by_dma or needs_spare
+    needs_dense = _suits_dma(b, *extents) or needs_spare
+    if isinstance(tensor, KpuLayer) and is_unusual_download_pool(tensor.pool) and b.target.downloads_by_dma:
+        covers = covers and b.may(Pattern.POOLED_DOWNLOAD)
     if (
         covers
         and isinstance(tensor, KpuConv | KpuCopy)
@@ -209,11 +213,18 @@ def _allowed_channels(b: Builder, tensor: KpuStep, height: int, width: int) -> t
     # MaixPy's copy drops the last byte of a map whose rows are whole lines.
     spare = int(b.target.version == 3 and width % LINE_BYTES == 0)
     pixels = height * width
-    if b.target.downloads_by_dma:
-        too_wide = DMA_COLUMNS.violation(width)
-        if not too_wide:
-            return range(ceil_div(DMA_BYTES.least, pixels), DMA_BYTES.most // pixels + 1), spare
-        if not b.target.any_download or not DOWNLOAD_PIXELS.allows(pixels):
-            named = tensor if tensor.origin else replace(tensor, origin=b.origin)
-            raise Inexpressible(named, 3, f"a download of {height}x{width} maps may hang its DMA")
+    is_too_wide = not DMA_COLUMNS.allows(width)
+    if b.target.downloads_by_dma and (
+        (is_large_download(height, width) and not b.may(Pattern.LARGE_DOWNLOAD))
+        or (is_too_wide and not (b.may(Pattern.ODD_DOWNLOAD) and DOWNLOAD_PIXELS.allows(pixels)))
+    ):
+        named = tensor if tensor.origin else replace(tensor, origin=b.origin)
+        raise Inexpressible(named, 3, f"a download of {height}x{width} maps may hang its DMA")
+    if _suits_dma(b, height, width) and not is_too_wide:
+        return range(ceil_div(DMA_BYTES.least, pixels), DMA_BYTES.most // pixels + 1), spare
     return range(1, tensor.shape[0] + spare + 1), spare
+
+
+def _suits_dma(b: Builder, height: int, width: int) -> bool:
+    """For small maps that costs little, and the file then runs on the firmwares that use DMA too."""
+    return b.target.downloads_by_dma or (b.target.version == 3 and height * width <= _FEW_PIXELS)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kpuc.toolchain.chip import CHANNELS, WEIGHT_LOADS, PoolType, channels_per_load
+from kpuc.toolchain.chip import CHANNELS, WEIGHT_LOADS, PoolType, channels_per_load, load_channels, round_up
 from kpuc.toolchain.ir.arrays import Floats, Ints
 from kpuc.toolchain.lowering.machinery.builder import Builder
 from kpuc.toolchain.lowering.machinery.copies import depthwise_batches
@@ -149,10 +149,14 @@ class _Site:
         return summed(self.b, replace(self.result, planes=tuple(partial_sums)), ones, linear.bias).planes
 
     def _layers(self, source: KpuStep, weights: Floats, bias: Floats) -> list[Plane]:
-        per_load = channels_per_load(
-            in_channels=source.shape[0], kernel=weights.shape[-1], weight_bytes=self.b.target.weight_bytes
-        )
+        sizes = {"kernel": weights.shape[-1], "weight_bytes": self.b.target.weight_bytes}
+        # A later pass pads the input to whole words, where several loads need that and views are allowed.
+        per_load = channels_per_load(in_channels=round_up(source.shape[0], 8), **sizes)
         most = min(CHANNELS.most, WEIGHT_LOADS.most * per_load)
+        size = piece_channels(self.b, len(bias), *self.result.extents, most)
+        is_even = load_channels(in_channels=source.shape[0], out_channels=size, **sizes)
+        if not (is_even or self.b.may(Pattern.CHANNEL_RANGE)):
+            most = per_load
         if (most_bytes := self.b.target.most_weight_bytes) is not None:
             most = min(most, max(most_bytes // (weights[0].size * self.b.target.weight_bytes), 4))
         size = piece_channels(self.b, len(bias), *self.result.extents, most)
