@@ -26,7 +26,10 @@ def checked_build(model, *, inputs=None, least_db=22, **options):
     notes = built.sidecar.inputs
     tensors = [n.spec.from_planar(x) if n.spec.coded else x for n, x in zip(notes, board, strict=True)]
     expected = evaluate(built.program, board)
-    assert_close(expected, run_onnxruntime(model, [np.ascontiguousarray(x) for x in tensors]))
+    theirs = run_onnxruntime(model, [np.ascontiguousarray(x) for x in tensors])
+    if built.sidecar.joined:
+        theirs = [np.hstack([y.reshape(len(y), -1) for y in theirs]).reshape(expected[0].shape)]
+    assert_close(expected, theirs)
     found, again = (simulate(built, board, noise_seed=seed) for seed in (1, 2))
     for ours, other, exact in zip(found, again, expected, strict=True):
         np.testing.assert_array_equal(ours, other)
