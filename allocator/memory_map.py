@@ -2,6 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
+
+import numpy as np
 
 from kpuc.allocator.file_size import most_file_bytes
 from kpuc.allocator.solver.allocate import allocate
@@ -40,6 +43,9 @@ class MemoryMap:
     uploaded_inputs: frozenset[Layer]
     """The inputs that the runtime itself puts in KPU RAM."""
     output_addresses: tuple[int, ...]
+    main_peak: str
+    kpu_peak: str
+    """The model's layer during which that memory is fullest."""
     overflows_stack: Layer | None
     """In v3, the step at which a run of CPU layers is too long in every order that was tried."""
 
@@ -83,8 +89,24 @@ def plan_memory(program: Program) -> MemoryMap:
         addresses={step: addresses[place.anchor] + place.offset for step, place in storage.places.items()},
         uploaded_inputs=frozenset(uploaded),
         output_addresses=tuple(addresses[place.anchor] + place.offset for place in storage.outputs),
+        main_peak=_peak(storage, jobs, MAIN),
+        kpu_peak=_peak(storage, jobs, KPU),
         overflows_stack=_too_deep(program, jobs) if program.target.version == 3 else None,
     )
+
+
+def _peak(storage: Storage, jobs: Sequence[Job], memory: int) -> str:
+    firsts = {tensor: time for time, job in enumerate(jobs) for tensor in job.needs.writes}
+    lasts = {span.tensor: time for time, job in enumerate(jobs) for span in job.needs.reads}
+    lasts |= {span.tensor: len(jobs) - 1 for place in storage.outputs for span in place.spans}
+    live = np.zeros(len(jobs), np.int64)
+    for tensor, last in lasts.items():
+        if storage.tensors[tensor].memory == memory:
+            live[firsts.get(tensor, 0) : last + 1] += storage.tensors[tensor].size
+    named = [
+        (size, job.step.origin[0]) for size, job in zip(live.tolist(), jobs, strict=True) if job.step.origin
+    ]
+    return max(named, key=itemgetter(0), default=(0, ""))[1]
 
 
 def _needed_jobs(storage: Storage) -> list[Job]:

@@ -90,8 +90,9 @@ def build(
     def dump(name: str, result: Graph) -> None:
         dumps[Path(dump_ir or "", f"{len(dumps):02}-{name}.txt")] = f"{result}\n"
 
+    resized = partial(read_graph, model, output=output, bind=bind)
     loader = None if dataset is None else load_samples
-    built = compile_graph(graph, options, loader, report, None if dump_ir is None else dump)
+    built = compile_graph(graph, options, loader, report, None if dump_ir is None else dump, resized)
     refuse_overwriting(dumps, sources)
     write_files(dumps)
     report("Measuring accuracy", 0, 1)

@@ -50,10 +50,13 @@ class NothingFits(Exception):
 
     oversized: list[Candidate] = field(default_factory=list)
     unstreamable: list[Stream] = field(default_factory=list)
-    kpu_bytes: list[int] = field(default_factory=list)
+    overflowing: list[MemoryMap] = field(default_factory=list)
+    """KPU RAM."""
     inexpressible: list[Inexpressible] = field(default_factory=list)
     too_large_bytes: int = 0
     """Of a file, or of its weights alone, that has no room whatever else it needs."""
+    output_bytes: int = 0
+    """Where they and the weights rule the model out."""
     weight_bytes: int = 0
 
 
@@ -62,9 +65,9 @@ def best_candidate(
     context: Context,
     targets: Sequence[Sequence[Target]],
     rooms: Rooms | None,
+    thrifts: Sequence[int],
     *,
     from_flash: bool = False,
-    thrifts: Sequence[int] = THRIFTS,
 ) -> Candidate:
     """One that leaves room for the camera if there is any, and otherwise the fastest that fits without."""
     search = _Search(graph, context, rooms, from_flash)
@@ -133,7 +136,7 @@ class _Search:
                 )
                 self.failures.inexpressible.append(Inexpressible(step, 3, reason))
             elif not memory.fits_kpu_ram:
-                self.failures.kpu_bytes.append(memory.kpu_bytes)
+                self.failures.overflowing.append(memory)
                 if level + 1 < len(SPLITTINGS):
                     queue.append(replace(option, level=level + 1, program=None))
             else:

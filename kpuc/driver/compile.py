@@ -1,12 +1,10 @@
 """One build, stage by stage."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cache
 
 from kpuc.allocator.memory_map import MemoryMap
 from kpuc.data.samples import Samples
-from kpuc.driver.alternatives import Alternative, alternatives
+from kpuc.driver.alternatives import Resizer
 from kpuc.driver.candidates import NothingFits
 from kpuc.driver.options import BuildOptions
 from kpuc.driver.planning import Dump, PlannedBuild, SampleLoader, pixel_inputs, planned
@@ -18,7 +16,6 @@ from kpuc.emitters.sidecar import InputNote, OutputNote, Sidecar, sha256
 from kpuc.quantize.grid import Grid
 from kpuc.quantize.program import QuantizedProgram
 from kpuc.quantize.quantizer import quantize
-from kpuc.toolchain.board_inputs import describe_inputs, with_board_inputs
 from kpuc.toolchain.errors import FitError, ModelError
 from kpuc.toolchain.ir.graph import Graph
 from kpuc.toolchain.ir.layer import Layer
@@ -47,20 +44,15 @@ def plan_build(
     load_samples: SampleLoader | None = None,
     progress: Progress | None = None,
     dump: Dump | None = None,
+    resized: Resizer | None = None,
 ) -> PlannedBuild:
+    """`resized` imports the model again, so that a refusal can try a smaller input."""
     report = progress or ignore
-    # The samples are read once, however many other builds a refusal tries.
-    load_once = None if load_samples is None else cache(load_samples)
-
-    def search(least_file_bytes: int) -> Iterator[Alternative]:
-        report("Trying other firmwares", 0, 1)
-        return alternatives(graph, options, load_once, least_file_bytes)
-
     try:
-        return planned(graph, options, load_once, report=report, dump=dump)
+        return planned(graph, options, load_samples, report=report, dump=dump)
     except NothingFits as failures:
-        specs = describe_inputs(graph, options.preprocessing, quantized=options.quantized)
-        raise refusal(failures, with_board_inputs(graph, specs), options, search) from None
+        report("Looking for what would fit", 0, 1)
+        raise refusal(failures, graph, options, resized) from None
 
 
 def compile_graph(
@@ -69,9 +61,10 @@ def compile_graph(
     load_samples: SampleLoader | None = None,
     progress: Progress | None = None,
     dump: Dump | None = None,
+    resized: Resizer | None = None,
 ) -> Build:
     report = progress or ignore
-    plan = plan_build(graph, options, load_samples, progress, dump)
+    plan = plan_build(graph, options, load_samples, progress, dump, resized)
     program, memory = plan.candidate.program, plan.candidate.memory
     quantized = QuantizedProgram(program=program)
     pixel_grids: dict[Layer, Grid] = {}

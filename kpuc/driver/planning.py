@@ -22,11 +22,13 @@ from kpuc.toolchain.ir.graph import Graph
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import Conv, KnownRange
 from kpuc.toolchain.passes import Context, lowered, run_passes
+from kpuc.toolchain.target import Target
 from kpuc.validation.script_memory import Exchange, Rooms, script_memory
 
 SampleLoader = Callable[[tuple[InputSpec, ...]], Samples]
 Dump = Callable[[str, Graph], None]
 """Is given the name and the result of each pass that leads to the file."""
+_Attempt = tuple[Graph, Context, list[list[Target]], tuple[int, ...]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,9 +55,9 @@ def planned(
     *,
     report: Progress = ignore,
     dump: Dump | None = None,
-    thrifts: Sequence[int] = THRIFTS,
+    blind: bool = False,
 ) -> PlannedBuild:
-    """Raises NothingFits."""
+    """Raises NothingFits. A `blind` plan takes no samples, and is what a build falls back on."""
     specs = describe_inputs(imported, options.preprocessing, quantized=options.quantized)
     joined = needs_joining(imported, specs, options.firmware)
     targets = build_targets(options, outputs=1 if joined else len(imported.outputs))
@@ -67,32 +69,33 @@ def planned(
         warn=warnings.append,
         dump=dump or ignore,
     )
+    _require_room(imported, options, weight_bytes=0)
     report("Simplifying", 0, 1)
     graph = with_board_inputs(with_joined_outputs(imported) if joined else imported, specs)
     context.dump("import", graph)
     graph = run_passes(graph, "simplify", context)
     weight_bytes = _weight_bytes(graph, options)
-    if weight_bytes > options.most_file_bytes:
-        raise NothingFits(too_large_bytes=weight_bytes, weight_bytes=weight_bytes)
-    samples = None
-    if options.quantized:
+    _require_room(graph, options, weight_bytes)
+    samples, pixels = None, [i for i, x in enumerate(specs) if x.coded and has_picture_shape(x.board_shape)]
+    if options.quantized and not blind:
         samples = load_samples(specs) if load_samples else synthetic_samples(specs, imported)
-        grids = {index: specs[index].pixel_grid() for index, _ in pixel_inputs(graph, samples)}
-        graph = run_passes(graph, "pixels", replace(context, pixel_grids=grids))
+        pixels = [index for index, _ in pixel_inputs(graph, samples)]
+    graph = run_passes(
+        graph, "pixels", replace(context, pixel_grids={i: specs[i].pixel_grid() for i in pixels})
+    )
+    exchange = _exchange(graph, specs, options, joined=joined, takes_pixels=bool(pixels))
+    rooms = _rooms(exchange, options)
+    # Streaming is not only a matter of the heap, so the highest price on memory may not be the best.
+    attempts = [(graph, context, targets, THRIFTS if options.from_flash else THRIFTS[-1:])]
+    if samples is not None:
         report("Lowering", 0, 1)
         context = replace(context, statistics=calibrate(graph, samples))
         graph = run_passes(graph, "ranges", context) if options.split_ranges else graph
         if not load_samples and not any(isinstance(layer, KnownRange) for layer in graph.layers):
             warnings.append(_no_dataset_warning(specs))
-    exchange = _exchange(graph, specs, samples, options, joined)
-    rooms = _rooms(exchange, options)
-    quiet = replace(context, dump=ignore)
-    try:
-        candidate = best_candidate(
-            graph, quiet, targets, rooms, from_flash=options.from_flash, thrifts=thrifts
-        )
-    except NothingFits as failures:
-        raise replace(failures, weight_bytes=weight_bytes) from None
+    if not blind:
+        attempts = [(graph, context, targets, THRIFTS), *(attempts if samples is not None else ())]
+    graph, candidate = _first_that_fits(attempts, rooms, options, weight_bytes)
     if options.from_flash and candidate.memory.file_bytes > MOST_MODEL_BYTES:
         raise NothingFits(too_large_bytes=candidate.memory.file_bytes, weight_bytes=weight_bytes)
     if dump:
@@ -111,6 +114,27 @@ def planned(
     )
 
 
+def _first_that_fits(
+    attempts: Sequence[_Attempt], rooms: Rooms | None, options: BuildOptions, weight_bytes: int
+) -> tuple[Graph, Candidate]:
+    for graph, context, targets, thrifts in attempts:
+        quiet = replace(context, dump=ignore)
+        try:
+            return graph, best_candidate(graph, quiet, targets, rooms, thrifts, from_flash=options.from_flash)
+        except NothingFits as found:
+            failures = found
+    raise replace(failures, weight_bytes=weight_bytes)
+
+
+def _require_room(graph: Graph, options: BuildOptions, weight_bytes: int) -> None:
+    """For the weights and the outputs, which no lowering can do without."""
+    if weight_bytes > options.most_file_bytes:
+        raise NothingFits(too_large_bytes=weight_bytes, weight_bytes=weight_bytes)
+    output_bytes = FLOAT_BYTES * sum(x.size for x in set(graph.outputs))
+    if output_bytes + weight_bytes * (not options.from_flash) > (options.ram_bytes or math.inf):
+        raise NothingFits(output_bytes=output_bytes, weight_bytes=weight_bytes)
+
+
 def pixel_inputs(graph: Graph, samples: Samples) -> list[tuple[int, Layer]]:
     return [(i, x) for i, x in enumerate(graph.inputs) if samples.specs[i].coded and samples.is_pixels[i]]
 
@@ -121,11 +145,11 @@ def _weight_bytes(graph: Graph, options: BuildOptions) -> int:
 
 
 def _exchange(
-    graph: Graph, specs: Sequence[InputSpec], samples: Samples | None, options: BuildOptions, joined: bool
+    graph: Graph, specs: Sequence[InputSpec], options: BuildOptions, *, joined: bool, takes_pixels: bool
 ) -> Exchange | None:
     if len(specs) != 1 or not graph.outputs:
         return None
-    (spec,), takes_pixels = specs, samples is not None and bool(pixel_inputs(graph, samples))
+    (spec,) = specs
     return Exchange(
         input_shape=spec.board_shape,
         input_bytes=math.prod(spec.shape) * (1 if spec.coded else FLOAT_BYTES),

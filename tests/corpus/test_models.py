@@ -1,6 +1,6 @@
 """The pretrained models: exact lowering, speed and memory for all, and accuracy for the quick ones."""
 
-from dataclasses import replace
+import math
 
 import pytest
 
@@ -12,7 +12,7 @@ from kpuc.reports.estimate import estimate
 from kpuc.toolchain.importer.load import import_model
 from kpuc.toolchain.ir.graph import evaluate
 from kpuc.toolchain.ir.layers import Conv
-from kpuc.toolchain.pricing.costs import program_cost
+from kpuc.toolchain.pricing.work import step_work
 from tests.support.builds import decibels, simulate, steps
 from tests.support.onnx_nets import assert_close
 
@@ -39,7 +39,7 @@ LARGE = [
 
 
 def program_us(program):
-    return program_cost(replace(program, target=replace(program.target, us_per_kib=0)))
+    return sum(step_work(step, program.target, coded=step in program.coded).us for step in program.layers)
 
 
 def check_program(model, program, memory):
@@ -57,7 +57,8 @@ def test_large_models_lower_exactly_within_their_targets(corpus, name):
     options = BuildOptions(preprocessing=model.preprocessing)
     candidate = plan_build(import_model(model.path), options, lambda _: model.calibration(4)).candidate
     check_program(model, candidate.program, candidate.memory)
-    assert program_us(candidate.program) <= 1000 * model.targets["most_ms"]
+    assert program_us(candidate.program) <= 1000 * model.goals["most_ms"]
+    assert candidate.memory.file_bytes <= 1024 * model.goals.get("most_file_kib", math.inf)
 
 
 @pytest.mark.parametrize("name", SMALL)
@@ -71,11 +72,11 @@ def test_small_models_meet_every_target(corpus, name):
     assert built.program.target.version == (3 if built.sidecar.inputs[0].spec.coded else 4)
 
     estimated_ms = estimate(read_kmodel(built.data)).total_ms
-    assert estimated_ms <= model.targets["most_ms"]
+    assert estimated_ms <= model.goals["most_ms"]
     assert program_us(built.program) == pytest.approx(1000 * estimated_ms, rel=0.05)
 
     samples = model.evaluation()
     (expected,), (found,) = model.reference(samples), simulate(built, samples.batch(range(len(samples))))
     expected = expected.reshape(found.shape)
-    assert decibels(expected, found) >= model.targets["least_db"]
+    assert decibels(expected, found) >= model.goals["least_db"]
     assert (expected.argmax(1) == found.argmax(1)).mean() >= model.targets.get("least_agreement", 0)

@@ -86,11 +86,6 @@ class Inexpressible(ModelError):
 
     def __init__(self, layer: Layer, version: int, reason: str) -> None:
         name = f"layer '{layer.origin[0]}'" if layer.origin else f"a {type(layer).__name__} layer"
-        remedy = (
-            "Use --format v4 (or auto) with 8-bit weights, and a firmware that reads v4."
-            if version == 3
-            else "Change that layer, or cut the model before it with --output."
-        )
-        super().__init__(f"kmodel v{version} cannot express {name}: {reason}", remedy)
+        super().__init__(f"kmodel v{version} cannot express {name}: {reason}", "Change that layer.")
         self.layer = layer
         self.reason = reason

@@ -53,7 +53,7 @@ def pick_at_source(layer: Layer, uses: Uses) -> Layer | None:
     picked = as_pick(layer)
     if picked is None or not is_shared_out(picked.x, uses):
         return None
-    if len(np.unique(picked.indices)) < len(picked.indices):
+    if np.bincount(picked.indices).max() > 1:
         return None
     is_free = is_planar(picked.x) and picked.axis == 1
     if is_free and uses[picked.x] > 1 and not any(map(_could_join_conv, uses.readers(layer))):

@@ -1,5 +1,3 @@
-import re
-
 import numpy as np
 import pytest
 
@@ -7,13 +5,12 @@ from kpuc.driver.compile import compile_graph
 from kpuc.driver.options import BuildOptions
 from kpuc.emitters.kmodel.file import read_kmodel
 from kpuc.toolchain.chip import DMA_BYTES, DMA_COLUMNS
-from kpuc.toolchain.errors import FitError, OptionError
+from kpuc.toolchain.errors import FitError, ModelError, OptionError
 from kpuc.toolchain.firmwares import MAIXPY, MAIXPY_MINIMUM
 from kpuc.toolchain.importer.load import import_model
 from kpuc.toolchain.inputs import Preprocessing
 from kpuc.toolchain.program.crossings import Download
 from kpuc.toolchain.program.kpu_steps import KpuConv, KpuLayer
-from kpuc.toolchain.program.program import Inexpressible
 from tests.support.builds import build, checked_build, steps
 from tests.support.onnx_nets import Net, upsampler
 
@@ -83,7 +80,7 @@ def test_v4_is_kept_rather_than_a_dummy_dense_layer():
 
 @pytest.mark.parametrize("options", [{"version": 3}, {"weights_bits": 16}, {"firmware": MAIXPY_MINIMUM}])
 def test_a_forced_format_names_the_layer(options):
-    with pytest.raises(Inexpressible, match="'ratio'"):
+    with pytest.raises(ModelError, match="'ratio'"):
         build(divided(), **options)
 
 
@@ -116,17 +113,9 @@ def test_a_tight_budget_trades_time_for_memory():
     assert len(steps(tight, KpuLayer)) < len(steps(roomy, KpuLayer))
 
 
-def test_the_input_size_that_a_refusal_suggests_fits():
-    with pytest.raises(FitError) as refusal:
-        build(cnn(200, 200), ram_bytes=400_000)
-    height, width = map(int, re.search(r"(\d+)x(\d+)", refusal.value.remedy).groups())
-    assert height > 50
-    build(cnn(height, width), ram_bytes=400_000)
-
-
 def test_weights_beyond_the_budget_are_refused():
     with pytest.raises(FitError, match="weights alone"):
-        build(cnn(channels=64), ram_bytes=30_000)
+        build(cnn(4, 4, channels=64), ram_bytes=30_000)
 
 
 @pytest.mark.parametrize(("mean", "layers"), [((127.5,), 2), ((104, 117, 180), 3)])

@@ -66,7 +66,7 @@ def test_a_refusal_names_each_firmware_that_fits_and_they_work():
 def test_a_model_that_needs_v4_is_sent_to_the_firmwares_that_read_it():
     net = Net()
     x = net.input(1, 4)
-    with pytest.raises(kpuc.ModelError, match=r"cannot express.*\n.*--firmware maixpy-minimum-v4"):
+    with pytest.raises(kpuc.ModelError, match=r"(?s)cannot express.*--firmware maixpy-minimum-v4"):
         kpuc.build(net.model(net.Mul(x, net.Sin(x))), firmware="maixpy-minimum", float=True)
 
 

@@ -264,7 +264,7 @@ def test_a_long_chain_needs_no_recursion():
         ("toycar_autoencoder", "Reshape"),
         ("yolox_nano_224", "Concat Nearest Pool Reshape Slice Transpose"),
         ("ultraface_slim_320", "ChannelAffine Concat Reshape Transpose"),
-        ("fastestdet", "Concat Nearest Pool Slice Softmax Transpose"),
+        ("fastestdet", "Concat Nearest Pool Slice"),
     ],
 )
 def test_corpus_models_keep_their_values(corpus, name, leftovers):

@@ -60,6 +60,7 @@ _Work = Callable[[Builder, Sequence[Value]], Map | Value]
 
 # A kernel over a whole map needs a shifted copy for every two rows and columns past the third.
 _MOST_WHOLE_MAP_SIDE = 7
+_LONGEST_VECTOR = 4096
 _IN_MAIN_MEMORY = CpuReason("its data is in main memory", "Put it directly after a convolution.")
 _AWKWARD_WINDOW = CpuReason("the KPU cannot take it", "Use one map at a time, with small square windows.")
 _MOVES_CELLS = CpuReason("it moves cells within a map", "Slice, join and pad along channels only.")
@@ -101,7 +102,13 @@ def kpu_rule(layer: Layer) -> Rule:
         case Reduce():
             return Rule(otherwise=_NO_REDUCTION)
         case Softmax():
-            advice = "If only the best class matters, cut the model before it with --output."
+            is_classifier = layer.size == layer.shape[layer.axis]
+            need = (
+                "If only the best class matters, cut"
+                if is_classifier
+                else "To apply it only where you need it, cut"
+            )
+            advice = f"{need} the model before it with --output."
             return Rule(otherwise=CpuReason("the KPU cannot divide by a sum", advice))
         case MatMul():
             why = "the KPU multiplies only by constant weights"
@@ -219,6 +226,8 @@ def _by_channel(b: Builder, x: Value) -> Map:
 def _like_sized(b: Builder, operands: Sequence[Value]) -> list[Map]:
     if len({x.map.shape[1:] if x.map else None for x in operands}) == 1:
         return [x.map or x.as_map(b) for x in operands]
+    if any(len(x.shape) == 2 and x.shape[1] > _LONGEST_VECTOR for x in operands):
+        raise Unavailable("it joins vectors too long to lie in KPU RAM, one element to a map")
     return [x.as_map(b) for x in operands]
 
 
