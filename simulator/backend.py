@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from kpuc.emitters.kmodel.model import Kmodel, Layer
 from kpuc.emitters.kmodel.ranges import Memory
 from kpuc.emitters.kmodel.regions import Region, access
+from kpuc.simulator.rounding import EMULATED, Rounding
 from kpuc.toolchain.chip import LINE_BYTES, round_up
 
 Array = NDArray[Any]
@@ -34,6 +35,7 @@ class Job:
     probes: tuple[Probe, ...]
     """The model's outputs, or the tensors of a trace."""
     variant: Variant = "device"
+    rounding: Rounding = EMULATED
     noise_seed: int | None = None
     """If set, both memories start as noise and KPU layers destroy their output's slack. Else all is 0."""
     threads: int = 1

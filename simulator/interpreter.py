@@ -49,7 +49,9 @@ class Interpreter:
         self._steps = [(layer, access(layer)) for layer in job.layers]
         prepare = fast_kernel if fast else reference_kernel
         self._kpu_kernels = {
-            index: prepare(layer.kpu) for index, layer in enumerate(job.layers) if isinstance(layer, KpuConv)
+            index: prepare(layer.kpu, job.rounding)
+            for index, layer in enumerate(job.layers)
+            if isinstance(layer, KpuConv)
         }
         self._gathers = {
             index: _gathered_addresses(used.reads)

@@ -1,10 +1,11 @@
 """Running the bytes of a kmodel on this computer."""
 
+import copy
 import os
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, NamedTuple, Self, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,6 +15,7 @@ from kpuc.emitters.kmodel.regions import Region, access, input_regions, output_r
 from kpuc.simulator.backend import Array, Backend, Job, Probe, Variant
 from kpuc.simulator.checks import require_inside, require_runnable
 from kpuc.simulator.interpreter import Interpreter
+from kpuc.simulator.rounding import EMULATED, Rounding
 from kpuc.toolchain.errors import DataError, HostError, OptionError
 
 BackendName = Literal["cpu", "reference", "metal"]
@@ -42,6 +44,7 @@ class Simulator:
         threads: int | None = None,
         half: bool = False,
         variant: Variant = "device",
+        rounding: Rounding = EMULATED,
         noise_seed: int | None = None,
     ) -> None:
         _require_options(backend, threads, half, variant)
@@ -55,10 +58,18 @@ class Simulator:
             inputs=self.inputs,
             probes=tuple(Probe(len(self.model.layers), region) for region in self.outputs),
             variant=variant,
+            rounding=rounding,
             noise_seed=noise_seed,
             threads=threads or _usable_cores(),
             half=half,
         )
+
+    def with_rounding(self, rounding: Rounding) -> Self:
+        """The same file, on a chip that rounds so."""
+        other = copy.copy(self)
+        other._job = replace(self._job, rounding=rounding)
+        vars(other).pop("_backend", None)
+        return other
 
     @property
     def description(self) -> str:

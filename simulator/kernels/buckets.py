@@ -14,6 +14,7 @@ from kpuc.emitters.kmodel.kpu import Activation, KpuLayer
 from kpuc.simulator.backend import Array
 from kpuc.simulator.kernels.reference_kpu import LONGEST_SHIFT, activate
 from kpuc.simulator.kernels.scratch import Scratch
+from kpuc.simulator.rounding import EMULATED, Rounding
 from kpuc.toolchain.chip import ACCUMULATOR_LIMIT
 
 _BUCKETS = 1 << 16
@@ -34,7 +35,7 @@ class Staircase:
         return self.codes.take(self.steps.searchsorted(v, side="right"))
 
 
-def staircase(table: Activation) -> Staircase:
+def staircase(table: Activation, rounding: Rounding = EMULATED) -> Staircase:
     # A segment's code changes only where its product passes a multiple of half a code.
     halves = _HALF_CODES << np.minimum(table.shift, LONGEST_SHIFT)[:, None] >> 1
     reach = halves // np.maximum(np.abs(table.mul), 1)[:, None]
@@ -47,7 +48,7 @@ def staircase(table: Activation) -> Staircase:
     candidates = np.sort(
         np.concatenate([centres, centres + 1]).clip(-ACCUMULATOR_LIMIT, ACCUMULATOR_LIMIT - 1)
     )
-    codes = activate(table, candidates)
+    codes = activate(table, candidates, rounding)
     changes = np.flatnonzero(codes[1:] != codes[:-1]) + 1
     return Staircase(candidates[changes], codes[np.append(0, changes)])
 
@@ -55,9 +56,9 @@ def staircase(table: Activation) -> Staircase:
 class Finisher:
     """Turns sums of products into codes. `constant` completes each channel's sum to its accumulator."""
 
-    def __init__(self, layer: KpuLayer, constant: Int64s, bounds: Int64s) -> None:
+    def __init__(self, layer: KpuLayer, constant: Int64s, bounds: Int64s, rounding: Rounding) -> None:
         """`bounds` holds the least and the most that each accumulator can be, and fits 36 bits."""
-        self._stairs = stairs = staircase(layer.activation)
+        self._stairs = stairs = staircase(layer.activation, rounding)
         self._constant = constant
         self._norm = norm = layer.batch_norm
         reach = (bounds * norm.mul >> norm.shift) + norm.add

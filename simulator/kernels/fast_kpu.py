@@ -18,6 +18,7 @@ from kpuc.simulator.kernels import reference_kpu
 from kpuc.simulator.kernels.buckets import Finisher
 from kpuc.simulator.kernels.reference_kpu import PICKED_COLUMN
 from kpuc.simulator.kernels.scratch import Scratch
+from kpuc.simulator.rounding import Rounding
 
 KpuKernel = Callable[[Codes, Scratch], Codes]
 
@@ -29,32 +30,32 @@ _LONG_ROW = 4097
 _EXACT_IN_FLOAT32 = 1 << 24
 
 
-def reference_kernel(layer: KpuLayer) -> KpuKernel:
-    return lambda x, _: reference_kpu.run_layer(layer, x)
+def reference_kernel(layer: KpuLayer, rounding: Rounding) -> KpuKernel:
+    return lambda x, _: reference_kpu.run_layer(layer, x, rounding)
 
 
-def fast_kernel(layer: KpuLayer) -> KpuKernel:
+def fast_kernel(layer: KpuLayer, rounding: Rounding) -> KpuKernel:
     """The result may lie in the scratch."""
     descriptor = layer.descriptor
     if descriptor.arg_x % (1 << descriptor.shr_x) or may_overflow(layer):
-        return reference_kernel(layer)
+        return reference_kernel(layer, rounding)
     weights = layer.weights.astype(np.int32) + (descriptor.arg_x >> descriptor.shr_x)
     constant = constant_term(layer, layer.weights.sum(axis=(1, 2, 3), dtype=np.int64))
     bounds = np.stack(accumulator_bounds(layer))
-    finisher = Finisher(layer, constant, bounds)
+    finisher = Finisher(layer, constant, bounds, rounding)
     dtype = np.float32 if np.abs(bounds - constant).max() <= _EXACT_IN_FLOAT32 else np.float64
     stage: _Copies | _Depthwise | _Dense
     if np.count_nonzero(weights, axis=(1, 2, 3)).max() <= 1:
         stage = _Copies(descriptor, weights, finisher)
     else:
         stage = (_Depthwise if descriptor.depthwise else _Dense)(descriptor, weights.astype(dtype), finisher)
-    return partial(_run, stage, descriptor)
+    return partial(_run, stage, descriptor, rounding)
 
 
-def _run(stage: KpuKernel, descriptor: Descriptor, x: Codes, scratch: Scratch) -> Codes:
+def _run(stage: KpuKernel, descriptor: Descriptor, rounding: Rounding, x: Codes, scratch: Scratch) -> Codes:
     """Stages work on C × samples × H × W, so that a batch makes each channel's row longer."""
     codes = stage(x.swapaxes(0, 1), scratch).swapaxes(0, 1)
-    return codes if descriptor.pool in PICKED_COLUMN else reference_kpu.pool(codes, descriptor.pool)
+    return codes if descriptor.pool in PICKED_COLUMN else reference_kpu.pool(codes, descriptor.pool, rounding)
 
 
 def _picked(descriptor: Descriptor, x: Codes) -> Codes:

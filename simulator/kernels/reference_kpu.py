@@ -7,6 +7,7 @@ import numpy as np
 from kpuc.emitters.kmodel.fields import Codes, Int64s
 from kpuc.emitters.kmodel.kpu import Activation, KpuLayer
 from kpuc.simulator.checks import constant_term, fits_accumulator
+from kpuc.simulator.rounding import EMULATED, Rounding
 from kpuc.toolchain.chip import PoolType
 
 # A segment's product has under 53 bits, so every longer shift gives what this one does.
@@ -16,14 +17,14 @@ PICKED_COLUMN = {PoolType.NONE: 0, PoolType.PICK_LEFT_2: 0, PoolType.PICK_RIGHT_
 """The pool types that keep one cell of each window, from its top row."""
 
 
-def run_layer(layer: KpuLayer, x: Codes) -> Codes:
+def run_layer(layer: KpuLayer, x: Codes, rounding: Rounding = EMULATED) -> Codes:
     """Raises OverflowError where a value does not fit the KPU's 36 bits."""
     acc = convolve(layer, x)
     norm = layer.batch_norm
     v = (acc * norm.mul[:, None, None] >> norm.shift[:, None, None]) + norm.add[:, None, None]
     if not (fits_accumulator(acc) and fits_accumulator(v)):
         raise OverflowError
-    return pool(activate(layer.activation, v), layer.descriptor.pool)
+    return pool(activate(layer.activation, v, rounding), layer.descriptor.pool, rounding)
 
 
 def convolve(layer: KpuLayer, x: Codes) -> Int64s:
@@ -48,24 +49,24 @@ def convolve(layer: KpuLayer, x: Codes) -> Int64s:
     return acc.reshape(samples, -1, height, width)
 
 
-def activate(table: Activation, v: Int64s) -> Codes:
+def activate(table: Activation, v: Int64s, rounding: Rounding = EMULATED) -> Codes:
     segment = np.zeros(v.shape, np.uint8)
     for j, start in enumerate(table.start):
         segment[v > start] = j
     t = (v - table.start[segment]) * table.mul[segment]
-    y = round_shift(t, np.minimum(table.shift, LONGEST_SHIFT)[segment]) + table.bias[segment]
+    y = round_shift(t, np.minimum(table.shift, LONGEST_SHIFT)[segment], rounding) + table.bias[segment]
     return y.clip(0, 255).astype(np.uint8)
 
 
-def round_shift(t: Int64s, shift: Int64s) -> Int64s:
-    """Half to even for t >= 0. For t < 0 the step goes the wrong way, as in the vendor's emulator."""
+def round_shift(t: Int64s, shift: Int64s, rounding: Rounding = EMULATED) -> Int64s:
+    """Half to even. In the vendor's emulator, the step goes the wrong way for t < 0."""
     q = t >> shift
     twice_rest, unit = 2 * (t - (q << shift)), 1 << shift
     stays = (twice_rest < unit) | ((twice_rest == unit) & (q & 1 == 0))
-    return np.where(stays, q, q + np.sign(t))
+    return np.where(stays, q, q + (np.sign(t) if rounding.negative_slope == "emulator" else 1))
 
 
-def pool(a: Codes, pool_type: PoolType) -> Codes:
+def pool(a: Codes, pool_type: PoolType, rounding: Rounding = EMULATED) -> Codes:
     stride = pool_type.stride
     height, width = a.shape[-2] // stride, a.shape[-1] // stride
 
@@ -77,7 +78,15 @@ def pool(a: Codes, pool_type: PoolType) -> Codes:
     if stride == 1:
         a = np.pad(a, ((0, 0), (0, 0), (0, 1), (0, 1)), mode="edge")
     window = np.stack([cells(*offset) for offset in product(range(max(stride, 2)), repeat=2)])
-    pooled: Codes = (
-        window.max(axis=0) if pool_type.kind == "max" else window.sum(axis=0, dtype=np.uint16) // len(window)
-    )
-    return pooled.astype(np.uint8, copy=False)
+    pooled: Codes = window.max(axis=0) if pool_type.kind == "max" else _mean(window, rounding)
+    return pooled
+
+
+def _mean(window: Codes, rounding: Rounding) -> Codes:
+    count, sums = len(window), window.sum(axis=0, dtype=np.uint16)
+    if rounding.mean == "half_up":
+        sums += count // 2
+    elif rounding.mean == "half_even":
+        sums += count // 2 - 1 + sums // count % 2
+    means: Codes = (sums // count).astype(np.uint8)
+    return means

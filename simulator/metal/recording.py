@@ -26,7 +26,7 @@ class Recording:
         self.plan = GpuWork(job.model.constants, job.spans, fused=job.variant == "device")
         self.overflow_flags: dict[int, Place] = {}
         """For each KPU layer, a word that is set if its values overflow."""
-        self._seed = job.noise_seed
+        self._seed, self._rounding = job.noise_seed, job.rounding
 
         for memory, span in job.spans.items():
             self._scramble(Region(memory, span.start, _WORD, (len(span) // _WORD.itemsize,)))
@@ -67,7 +67,7 @@ class Recording:
         reads = self._apart_from(out.region, used.reads)
         if isinstance(layer, KpuConv):
             self.overflow_flags[index] = self.plan.result(_WORD.itemsize)
-            kpu.convolve(self.plan, layer.kpu, reads[0], out, self.overflow_flags[index])
+            kpu.convolve(self.plan, layer.kpu, reads[0], out, self.overflow_flags[index], self._rounding)
             self._scramble(out.region)
             for download in used.writes[1:]:
                 (source,) = self._apart_from(download, [out.region])

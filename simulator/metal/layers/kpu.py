@@ -12,6 +12,7 @@ from kpuc.simulator.checks import constant_term
 from kpuc.simulator.kernels.reference_kpu import LONGEST_SHIFT, PICKED_COLUMN
 from kpuc.simulator.metal.plan import GpuWork, Place, Tensor
 from kpuc.simulator.metal.shaders import GROUP_THREADS, Kernel, element_kernel
+from kpuc.simulator.rounding import Rounding
 from kpuc.toolchain.chip import (
     ACCUMULATOR_BITS,
     LINE_BYTES,
@@ -30,7 +31,9 @@ _DENSE, _DEPTHWISE = (
 _TILE_ROWS, _TILE_QUADS = 32, 8
 
 
-def convolve(plan: GpuWork, layer: KpuLayer, source: Tensor, out: Tensor, overflowed: Place) -> None:
+def convolve(
+    plan: GpuWork, layer: KpuLayer, source: Tensor, out: Tensor, overflowed: Place, rounding: Rounding
+) -> None:
     descriptor = layer.descriptor
     in_channels, height, width = descriptor.in_shape
     out_channels = descriptor.out_shape[0]
@@ -65,10 +68,11 @@ def convolve(plan: GpuWork, layer: KpuLayer, source: Tensor, out: Tensor, overfl
             weights=weights,
             channels=channels,
             segments=segments,
+            steps_down=rounding.negative_slope == "emulator",
             overflowed=overflowed,
         )
         if activated is not pooled:
-            _pool(plan, descriptor.pool, activated, pooled)
+            _pool(plan, descriptor.pool, activated, pooled, rounding)
 
 
 def upload(plan: GpuWork, source: Tensor, out: Tensor) -> None:
@@ -88,7 +92,7 @@ def scramble(plan: GpuWork, out: Tensor, seed: int) -> None:
         plan.fill(element_kernel("noise"), out, shape=(0,) * 4, seed=seed, map=(1,) * 4, image_bytes=1)
 
 
-def _pool(plan: GpuWork, pool: PoolType, source: Tensor, out: Tensor) -> None:
+def _pool(plan: GpuWork, pool: PoolType, source: Tensor, out: Tensor, rounding: Rounding) -> None:
     plan.fill(
         element_kernel("pool"),
         out,
@@ -101,6 +105,8 @@ def _pool(plan: GpuWork, pool: PoolType, source: Tensor, out: Tensor) -> None:
         window=1 if pool in PICKED_COLUMN else max(pool.stride, 2),
         first_column=PICKED_COLUMN.get(pool, 0),
         takes_mean=pool.kind == "mean",
+        rounds=rounding.mean != "down",
+        ties_to_even=rounding.mean == "half_even",
     )
 
 

@@ -27,12 +27,12 @@ fn saturate_to_byte(a: Wide) -> u32 {
 
 // Floors, then steps away from zero if half or more was dropped: so negative values step the wrong way.
 // With `ties_to_even`, exactly a half leaves an even result alone.
-fn carry_shift(a: Wide, shift: u32, ties_to_even: bool) -> Wide {
+fn carry_shift(a: Wide, shift: u32, ties_to_even: bool, steps_down: bool) -> Wide {
     let floored = wide_shift_right(a, shift);
     let below = max(shift, 1u) - 1u;
     let has_half = (shift > 0u) & ((wide_low(wide_shift_right(a, below)) & 1u) == 1u);
     let stays = ties_to_even & !drops_bits(a, below) & ((wide_low(floored) & 1u) == 0u);
-    return wide_add(floored, wide(select(0, select(1, -1, is_negative(a)), has_half & !stays)));
+    return wide_add(floored, wide(select(0, select(1, -1, steps_down & is_negative(a)), has_half & !stays)));
 }
 
 // v4's multiply and shift: ties go up, and the result is cut to 32 bits.

@@ -14,6 +14,9 @@ struct Layer {
     window: u32,
     first_column: u32,
     takes_mean: u32,
+    // Otherwise a mean is rounded down.
+    rounds: u32,
+    ties_to_even: u32,
 }
 
 fn element(index: u32) -> u32 {
@@ -29,5 +32,8 @@ fn element(index: u32) -> u32 {
         sum += value;
         most = max(most, value);
     }
-    return select(most, sum >> (2u * side_bits), layer.takes_mean != 0u);
+    let bits = 2u * side_bits;
+    let half = (1u << bits) >> 1u;
+    let nudge = select(half, half - 1u + ((sum >> bits) & 1u), layer.ties_to_even != 0u);
+    return select(most, (sum + layer.rounds * nudge) >> bits, layer.takes_mean != 0u);
 }

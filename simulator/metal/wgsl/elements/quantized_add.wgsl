@@ -24,6 +24,6 @@ fn element(index: u32) -> u32 {
         wide_shift_right(wide_add(a, b), shifts.x),
         shifts.x == shifts.y,
     );
-    let scaled = carry_shift(wide_multiply(sum, wide(layer.scaling.y)), u32(layer.scaling.z), false);
+    let scaled = carry_shift(wide_multiply(sum, wide(layer.scaling.y)), u32(layer.scaling.z), false, true);
     return saturate_to_byte(wide_add(scaled, wide(layer.scaling.x)));
 }

@@ -21,6 +21,8 @@ struct Layer {
     channels: u32,
     // For each segment: the least start from here on and its own (two words each), y_mul, shift, bias.
     segments: u32,
+    // Negative products are rounded as in the vendor's emulator.
+    steps_down: u32,
     // A word that is set when a value overflows the accumulator.
     overflowed: Place,
 }
@@ -56,7 +58,7 @@ fn activate(value: Wide) -> u32 {
     let segment = advance(advance(advance(advance(layer.segments, 8u, value), 4u, value), 2u, value), 1u, value);
     let past_start = wide_subtract(value, table_wide(segment + 2u));
     let product = wide_multiply(past_start, wide(bitcast<i32>(tables[segment + 4u])));
-    let shifted = carry_shift(product, tables[segment + 5u], true);
+    let shifted = carry_shift(product, tables[segment + 5u], true, layer.steps_down != 0u);
     return saturate_to_byte(wide_add(shifted, wide_unsigned(tables[segment + 6u])));
 }
 
