@@ -11,6 +11,7 @@ from kpuc.toolchain.program.kpu_steps import JUNK, KpuConv
 
 _CACHED_ELEMENTS = 1 << 17
 _MATRIX_COLUMNS = 256
+_NARROWING = 2
 
 
 def taps(step: KpuConv, maps: Array, fill: float) -> list[Array]:
@@ -71,6 +72,8 @@ def _dense_sums(step: KpuConv, maps: Array, zero: int, weights: Floats) -> Float
         samples, channels, rows, columns = cells.shape  # A layer of zero weights reads no channel.
         flat = cells.astype(np.float32, copy=False).reshape(samples, channels, rows * columns)
         return weights[:, :, 0, 0] @ flat
+    if step.kernel == 3 and _NARROWING * len(weights) <= weights.shape[1] and step.computed.rows.step == 1:
+        return _narrowing_sums(step, maps, zero, weights)
     seen = taps(step, maps, zero)
     samples, channels, rows, columns = seen[0].shape
     unfolded = np.empty((channels, len(seen), samples, rows, columns), np.float32)
@@ -80,6 +83,19 @@ def _dense_sums(step: KpuConv, maps: Array, zero: int, weights: Floats) -> Float
         unfolded -= zero
     sums = weights.reshape(len(weights), -1) @ unfolded.reshape(-1, samples * rows * columns)
     return sums.reshape(len(weights), samples, -1).swapaxes(0, 1)
+
+
+def _narrowing_sums(step: KpuConv, maps: Array, zero: int, weights: Floats) -> Floats:
+    """With few outputs, it is less work to shift each tap's products than to unfold the inputs."""
+    samples, channels, height, width = maps.shape
+    downs, acrosses = np.nonzero(weights.any(axis=(0, 1)))
+    matrix = weights[:, :, downs, acrosses].transpose(2, 0, 1).reshape(-1, channels)
+    cells = np.subtract(maps, np.float32(zero), dtype=np.float32).reshape(samples, channels, -1)
+    products = (matrix @ cells).reshape(samples, len(downs), len(weights), height, width)
+    sums = np.zeros((samples, len(weights), height + 2, width + 2), np.float32)
+    for tap, (top, left) in enumerate(zip(2 - downs, 2 - acrosses, strict=True)):
+        sums[..., top : top + height, left : left + width] += products[:, tap]
+    return step.computed.of(sums[..., 1:-1, 1:-1]).reshape(samples, len(weights), -1)
 
 
 def _depthwise_sums(step: KpuConv, maps: Array, zero: int, weights: Floats) -> Floats:

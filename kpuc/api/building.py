@@ -109,6 +109,7 @@ def build(
         kpu_memory_bound_bytes=built.memory.kpu_bound_bytes,
         ram_bytes=options.ram_bytes,
         weight_bytes=built.weight_bytes,
+        why_v4=built.why_v4,
         sources=tuple(Path(each).absolute() for each in sources if isinstance(each, str | os.PathLike)),
         preprocessing_notes=tuple(_note_for(x, note, stated=stated) for x in graph.inputs),
         warnings=tuple(dict.fromkeys(warnings)),

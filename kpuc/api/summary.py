@@ -20,7 +20,7 @@ from kpuc.reports.text import Encodable, ms_text, printable, shape_text, size_te
 from kpuc.toolchain.streaming import SPI_HZ
 from kpuc.validation.heap import Heap
 
-_MOST_REASONS = 3
+_MOST_REASONS = 4
 _MOST_PATTERNS = 2
 
 
@@ -35,6 +35,7 @@ class BuildRecord:
     kpu_memory_bound_bytes: int
     ram_bytes: int | None
     weight_bytes: int
+    why_v4: str
     sources: tuple[Path, ...]
     """The files and folders that it read."""
     preprocessing_notes: tuple[str, ...]
@@ -71,6 +72,8 @@ def _rows(
     if record and (parts := file_parts(inspection, record.weight_bytes)).well_over_weights:
         yield "", str(parts)
     yield "Format", format_text(inspection)
+    if record and record.why_v4:
+        yield "", record.why_v4
     yield "Memory", _memory_text(inspection)
     if (verdict := inspection.validation.verdict) and verdict.heap.flash_buffers:
         buffers = ("one buffer", "two buffers")[verdict.heap.flash_buffers - 1]

@@ -5,7 +5,7 @@ from pathlib import Path
 from click import argument, command, option
 
 from kpuc.cli import flags
-from kpuc.cli.terminal import reporting, require_another_file
+from kpuc.cli.terminal import reporting
 from kpuc.toolchain.errors import OptionError
 
 _SOURCE_SUFFIXES = (".onnx", ".tflite", ".lite")
@@ -28,10 +28,11 @@ def inspect(model: Path, html: Path | None, layer: int | None, firmware: str | N
     with reporting(as_json=as_json) as terminal:
         inspection = read_unchecked(model).inspect(firmware=firmware)
         if html:
+            from kpuc.api.locating import kmodel_files, refuse_overwriting
             from kpuc.files import write_files
             from kpuc.reports.page import html_page
 
-            require_another_file(html, model)
+            refuse_overwriting([html], kmodel_files(model))
             write_files({html: html_page(inspection)})
             terminal.tell(f"Wrote {html}")
         if layer is not None:

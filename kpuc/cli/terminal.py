@@ -5,7 +5,6 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -92,11 +91,6 @@ def reporting(*, as_json: bool = False) -> Iterator[Terminal]:
         raise SystemExit(_WRONG_USAGE if isinstance(error, OptionError) else FAILED) from None
     finally:
         terminal.end_progress()
-
-
-def require_another_file(destination: Path, *sources: Path) -> None:
-    if destination.exists() and any(source.exists() and destination.samefile(source) for source in sources):
-        raise OptionError(f"writing {destination} would overwrite an input", "Choose another output path.")
 
 
 @contextmanager

@@ -9,10 +9,12 @@ from kpuc.allocator.memory_map import MemoryMap, plan_memory
 from kpuc.driver.streams import planned_stream, streamable
 from kpuc.toolchain.chip import V3_CPU_RUN
 from kpuc.toolchain.ir.graph import Graph
+from kpuc.toolchain.ir.layers import Conv
 from kpuc.toolchain.lowering.lower import SPLITTINGS
 from kpuc.toolchain.passes import Context, lowered
 from kpuc.toolchain.patterns import Pattern
 from kpuc.toolchain.pricing.costs import program_cost, step_cost
+from kpuc.toolchain.pricing.work import step_work
 from kpuc.toolchain.program.crossings import CodedInput
 from kpuc.toolchain.program.kpu_steps import KpuConv, KpuLayer, Upload
 from kpuc.toolchain.program.program import Inexpressible, Program
@@ -27,6 +29,7 @@ THRIFTS = (1, 4, 16, 512)
 _KEPT_SHARE = 0.75
 # Small models lower quickly, and differ most between the formats.
 _QUICK_US = 3000
+_MOST_BYTES_PER_WEIGHT, _SMALL_FILE_BYTES = 8, 4096
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,8 @@ class Candidate:
     """What it was lowered with."""
     stream: Stream | None = None
     """For a build that is to run from flash."""
+    why_v4: str = ""
+    """What v3 could not do, if that decided the format."""
 
     @property
     def heap_bytes(self) -> int:
@@ -142,7 +147,14 @@ class _Search:
             else:
                 self._first_levels[program.target.version, program.target.patterns] = level
                 stream = planned_stream(program, memory) if self._from_flash else None
-                yield Candidate(program, memory, self._context_for(program.target, level), stream)
+                context = self._context_for(program.target, level)
+                yield Candidate(
+                    program, memory, context, stream, self._why_v4 * (program.target.version == 4)
+                )
+
+    @property
+    def _why_v4(self) -> str:
+        return next((each.cause for each in self.failures.inexpressible if each.version == 3), "")
 
     def _context_for(self, target: Target, level: int) -> Context:
         return replace(self._context, target=target, splitting=SPLITTINGS[level])
@@ -153,7 +165,14 @@ class _Search:
         except Inexpressible as refusal:
             self.failures.inexpressible.append(refusal)
             return []
-        return [replace(option, cost=program_cost(program), program=program)]
+        return [replace(option, cost=program_cost(program) * self._bloat(program), program=program)]
+
+    def _bloat(self, program: Program) -> float:
+        """Each doubling of a file that is far larger than the model must gain 7% of the time."""
+        coded, target = program.coded, program.target
+        file_bytes = sum(step_work(step, target, coded=step in coded).file_bytes for step in program.layers)
+        weights = sum(layer.weights.size for layer in self._graph.layers if isinstance(layer, Conv))
+        return float(max(file_bytes / max(_MOST_BYTES_PER_WEIGHT * weights, _SMALL_FILE_BYTES), 1) ** 0.1)
 
 
 def _least_cost(v3: Program, v4: Target) -> float:

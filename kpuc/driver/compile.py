@@ -35,6 +35,7 @@ class Build:
     generated: bool
     """Whether the samples were made up, for want of a dataset."""
     weight_bytes: int
+    why_v4: str
     warnings: tuple[str, ...]
 
 
@@ -93,6 +94,7 @@ def compile_graph(
         samples=plan.samples,
         generated=plan.generated,
         weight_bytes=plan.weight_bytes,
+        why_v4=plan.candidate.why_v4,
         warnings=plan.warnings + _validated(emitted.data, sidecar, options),
     )
 

@@ -8,15 +8,14 @@ from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderR
 from rich.table import Column, Table
 from rich.text import Text
 
+from kpuc.reports.costs import largest_costs
 from kpuc.reports.estimate import UNITS
 from kpuc.reports.inspection import Inspection, LayerReport
 from kpuc.reports.memory_map import MemoryMap
 from kpuc.reports.phrases import (
     UNIT_NAMES,
-    cpu_groups,
     format_text,
     guess_text,
-    indices_text,
     numbers_text,
     place_text,
     round_step,
@@ -61,7 +60,6 @@ def render_inspection(inspection: Inspection) -> RenderableType:
 
 
 def render_time(inspection: Inspection, *, most_reasons: int | None = None) -> RenderableType:
-    """Where the time goes, and the CPU layers, dearest first."""
     total = inspection.estimate.total
     split = " + ".join(f"{UNIT_NAMES[unit]} {ms_text(total.us_of(unit))}" for unit in UNITS)
     parts: list[RenderableType] = [
@@ -69,17 +67,16 @@ def render_time(inspection: Inspection, *, most_reasons: int | None = None) -> R
         Text(split),
         Text(guess_text(inspection.estimate), "dim"),
     ]
-    if groups := cpu_groups(inspection.layers):
-        rows = table(number_column("Cost"), Column("CPU layers", overflow="fold"))
-        for group in groups[:most_reasons]:
-            title = f"{indices_text(group.layers)}: {group.kinds}"
-            origin = f" ({group.origins})" if group.origins else ""
-            advice = f"\n{printable(group.advice)}" if group.advice else ""
+    if lines := largest_costs(inspection):
+        rows = table(number_column("Cost"), Column("Largest first", overflow="fold"))
+        for line in lines[:most_reasons]:
+            origin = f" ({line.origins})" if line.origins else ""
+            advice = f"\n{printable(line.advice)}" if line.advice else ""
             advice = advice.replace(" Add: --output", "\nAdd: --output")
-            text = Text.assemble((title, "bold"), origin, "\n", printable(group.why), (advice, "dim"))
-            rows.add_row(ms_text(group.us), text)
-        if rest := groups[len(groups[:most_reasons]) :]:
-            rows.add_row(ms_text(sum(group.us for group in rest)), "others, which `kpuc inspect` lists")
+            text = Text.assemble((line.title, "bold"), origin, "\n", printable(line.why), (advice, "dim"))
+            rows.add_row(ms_text(line.us), text)
+        if rest := lines[len(lines[:most_reasons]) :]:
+            rows.add_row(ms_text(sum(line.us for line in rest)), "others, which `kpuc inspect` lists")
         parts += [Text(), rows]
     return Encodable(Group(*parts))
 

@@ -88,4 +88,5 @@ class Inexpressible(ModelError):
         name = f"layer '{layer.origin[0]}'" if layer.origin else f"a {type(layer).__name__} layer"
         super().__init__(f"kmodel v{version} cannot express {name}: {reason}", "Change that layer.")
         self.layer = layer
+        self.version = version
         self.reason = reason

@@ -27,6 +27,7 @@ def contents(folder):
         "run model.kmodel picture.png --labels labels.txt -o labels.txt",
         "run model.kmodel picture.png --trace trace --compare trace",
         "run flash/model.kfpkg:model picture.png -o flash/model.kfpkg",
+        "inspect model.kmodel --html model.kmodel.json",
         "package flash/model.kfpkg --for maixpy -o flash",
         "package model.kmodel --for maixpy --labels flash/README.txt -o flash",
     ],
