@@ -77,6 +77,8 @@ class _Sinker:
         return replace(self._graph, outputs=tuple(map(self._computed, self._graph.outputs)))
 
     def _note_move(self, layer: Layer) -> None:
+        if _is_enlarged_map(layer):
+            return
         if _is_traceable_move(layer) and all(x in self._moved or _is_source(x) for x in layer.inputs):
             self._moved.add(layer)
             if isinstance(layer, Reshape | Transpose) or not self._flattened.isdisjoint(layer.inputs):
@@ -225,6 +227,15 @@ def _turned_back(terms: Ints, before: Trace, offsets: Floats, axis: int) -> Trac
 def _is_source(x: Layer) -> bool:
     """A map that is in KPU RAM as it is, and has cells enough to share the work."""
     return is_planar(x) and bool(x.inputs) and min(x.shape[2:]) > 1
+
+
+def _is_enlarged_map(layer: Layer) -> bool:
+    """Depth-to-space passes through six dimensions, but the KPU makes its result as a map."""
+    match layer:
+        case Reshape(x=Transpose(x=Reshape(x=source))) if is_planar(layer) and is_planar(source):
+            factor = layer.shape[2] // source.shape[2]
+            return factor > 1 and layer.shape[2:] == (factor * source.shape[2], factor * source.shape[3])
+    return False
 
 
 def _is_traceable_move(layer: Layer) -> bool:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kpuc.toolchain.ir.arrays import Array, Ints, Shape
+from kpuc.toolchain.ir.arrays import Array, Floats, Ints, Shape
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import Binary, Constant
 from kpuc.toolchain.ir.moves import Concat, Move, Transpose, pick, reshape
@@ -71,20 +71,24 @@ def by_sides(numbers: Ints, terms: Terms) -> list[Ints]:
 
 
 def as_layers(trace: Trace, terms: Terms, shape: Shape) -> Layer:
-    """The constants are added only to the stretch that has any."""
+    """A constant that a term has at every cell is its bias. Others are added to the stretch that has any."""
     numbers, cells, offsets = (x.ravel() for x in trace)
+    biases = np.zeros(len(terms.all), np.float32)
+    biases[numbers] = offsets
+    biases[numbers[biases[numbers] != offsets.astype(np.float32)]] = 0
+    offsets = offsets.astype(np.float32) - biases[numbers]
     ends = [0, len(numbers)]
     if len(moved := np.flatnonzero(offsets)):
         first, stop = (int(moved[0]), int(moved[-1]) + 1) if np.ptp(moved) < len(numbers) // 2 else ends
         ends = sorted({*ends, first, stop})
     parts = []
     for kept in map(slice, ends, ends[1:]):
-        part = _in_order(numbers[kept], cells[kept], terms)
+        part = _in_order(numbers[kept], cells[kept], terms, biases)
         if offsets[kept].any():
             part = Binary(
                 op="add",
                 a=part,
-                b=Constant(value=offsets[None, kept].astype(np.float32)),
+                b=Constant(value=offsets[None, kept]),
                 origin=terms.origin,
             )
         parts.append(part)
@@ -93,13 +97,13 @@ def as_layers(trace: Trace, terms: Terms, shape: Shape) -> Layer:
     )
 
 
-def _in_order(numbers: Ints, cells: Ints, terms: Terms) -> Layer:
+def _in_order(numbers: Ints, cells: Ints, terms: Terms, biases: Floats) -> Layer:
     """As a row. Each map is flattened in whichever order of its axes leaves the fewest runs."""
     _, firsts = np.unique(numbers, return_index=True)
     used = numbers[np.sort(firsts)]
     parts, places, start = [], np.empty(len(numbers), np.int64), 0
     for members in by_sides(used, terms):
-        maps = terms.computed(used[members].tolist())
+        maps = terms.computed(used[members].tolist(), biases[used[members]])
         channels = np.full(len(terms.all), -1)
         channels[used[members]] = np.arange(len(members))
         own = channels[numbers] >= 0
