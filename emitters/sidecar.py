@@ -11,6 +11,7 @@ from typing import Any, get_args
 import numpy as np
 
 from kpuc.emitters.json_fields import Field
+from kpuc.heads.note import HeadNote, head_json, parse_head
 from kpuc.quantize.grid import Grid
 from kpuc.toolchain.chip import CHANNELS, COLUMNS
 from kpuc.toolchain.errors import KmodelError
@@ -85,6 +86,7 @@ class Sidecar:
     """It was built for MaixPy's `load_flash`."""
     labels: tuple[str, ...] = ()
     """The names of the classes."""
+    head: HeadNote | None = None
 
     def describes(self, kmodel: bytes) -> bool:
         return self.kmodel_sha256 == sha256(kmodel)
@@ -100,6 +102,7 @@ class Sidecar:
             "joined": self.joined,
             "from_flash": self.from_flash,
             "labels": list(self.labels),
+            "head": self.head and head_json(self.head),
             "inputs": [_input_json(note) for note in self.inputs],
             "outputs": [asdict(note) for note in self.outputs],
             "layers": [_layer_json(note) for note in self.layers],
@@ -146,13 +149,16 @@ def parse_sidecar(text: str | bytes, name: str = "the sidecar") -> Sidecar:
                 f"{name} has format version {version}, and this kpuc reads up to {SIDECAR_VERSION}",
                 "Upgrade kpuc, or build the model again.",
             )
+        outputs = tuple(
+            OutputNote(name=each["name"].text(), shape=_shape(each["shape"]))
+            for each in document["outputs"].items()
+        )
+        has_head = "head" in document and document["head"].value is not None
         return Sidecar(
             kmodel_sha256=document["kmodel_sha256"].text(),
             inputs=tuple(map(_input_note, document["inputs"].items())),
-            outputs=tuple(
-                OutputNote(name=each["name"].text(), shape=_shape(each["shape"]))
-                for each in document["outputs"].items()
-            ),
+            outputs=outputs,
+            head=parse_head(document["head"], [math.prod(x.shape) for x in outputs]) if has_head else None,
             layers=tuple(map(_layer_note, document["layers"].items())),
             firmware=document["firmware"].choice(tuple(FIRMWARES)),
             options=document["options"].scalars(),

@@ -15,15 +15,19 @@ from kpuc.toolchain.errors import (
 
 __all__ = [
     "Accuracy",
+    "Box",
+    "ClassScore",
     "DataError",
     "FitError",
     "HostError",
     "KmodelError",
+    "Mask",
     "MemoryMaps",
     "Model",
     "ModelError",
     "OptionError",
     "Package",
+    "Result",
     "UserError",
     "Validation",
     "backend",
@@ -40,10 +44,12 @@ if TYPE_CHECKING:
     from kpuc.api.checking import Validation
     from kpuc.api.flashing import Package, package
     from kpuc.api.model import MemoryMaps, Model, load
+    from kpuc.heads.results import Box, ClassScore, Mask, Result
 else:
     # Imported on first use, so that `kpuc --help` needs no NumPy and `kpuc run` no onnx.
     _HOMES = {
         "Accuracy": "kpuc.accuracy.results",
+        **dict.fromkeys(("Box", "ClassScore", "Mask", "Result"), "kpuc.heads.results"),
         "MemoryMaps": "kpuc.api.model",
         "Model": "kpuc.api.model",
         "Package": "kpuc.api.flashing",

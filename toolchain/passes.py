@@ -49,6 +49,8 @@ class Context:
     warn: Callable[[str], None] = lambda _: None
     dump: Callable[[str, Graph], None] = lambda _name, _graph: None
     """Is given each pass's name and result."""
+    finish: Callable[[Program], Program] = lambda program: program
+    """A head's last steps, after which outputs need not be floats."""
 
     @cached_property
     def quotes(self) -> Quotes:
@@ -135,7 +137,7 @@ def simplify(graph: Graph, target: Target) -> Graph:
 
 def lowered(graph: Graph, context: Context) -> Program:
     """Raises Inexpressible if the target's format cannot run the graph."""
-    return cast(Program, run_passes(graph, "lower", context))
+    return context.finish(cast(Program, run_passes(graph, "lower", context)))
 
 
 def _faults(before: Graph, after: Graph) -> Iterator[str]:

@@ -37,7 +37,7 @@ from kpuc.toolchain.program.steps import V3Step
 class V3Writer(Writer):
     def model(self, layers: Iterable[v3.Layer]) -> KmodelV3:
         program = self.quantized.program
-        sizes = [FLOAT_BYTES * x.size for x in program.outputs]
+        sizes = [self.unit(x) * x.size for x in program.outputs]
         return KmodelV3(
             layers=tuple(layers),
             outputs=tuple(zip(self.memory.output_addresses, sizes, strict=True)),

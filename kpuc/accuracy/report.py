@@ -1,5 +1,7 @@
 """An accuracy comparison in the terminal."""
 
+from collections.abc import Iterator
+
 from rich.console import Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
@@ -26,7 +28,22 @@ def render_accuracy(accuracy: Accuracy) -> RenderableType:
         "Top-1 of the float model": accuracy.float_top1,
     }
     parts += [Text(f"{label}: {share:.1%}") for label, share in shares.items() if share is not None]
-    return Encodable(Group(*parts))
+    return Encodable(Group(*parts, *map(Text, answer_lines(accuracy))))
+
+
+def answer_lines(accuracy: Accuracy) -> Iterator[str]:
+    """Of a model with a head."""
+    if accuracy.box_agreement is not None:
+        survivors = f"{accuracy.box_agreement:.1%} of the float model's {accuracy.float_boxes:,} survive"
+        yield f"Boxes: {survivors}, and {accuracy.new_boxes:,} are new"
+    elif accuracy.new_boxes is not None:
+        yield f"Boxes: the float model finds none, and the chip {accuracy.new_boxes:,}"
+    shares = {
+        "mAP50": accuracy.map50,
+        "mAP50 of the float model": accuracy.float_map50,
+        "Overlap with the float model's mask": accuracy.mask_iou,
+    }
+    yield from (f"{label}: {share:.1%}" for label, share in shares.items() if share is not None)
 
 
 def _layers(accuracy: Accuracy) -> Table:

@@ -37,6 +37,14 @@ class Accuracy:
     top1: float | None = None
     float_top1: float | None = None
     layers: tuple[LayerAccuracy, ...] = ()
+    box_agreement: float | None = None
+    """The share of the float model's boxes that survive. There are `float_boxes`, and `new_boxes` more."""
+    float_boxes: int | None = None
+    new_boxes: int | None = None
+    map50: float | None = None
+    float_map50: float | None = None
+    mask_iou: float | None = None
+    """The overlap with the float model's mask, as a mean over the classes."""
 
     @property
     def sqnr_db(self) -> float | None:

@@ -10,12 +10,14 @@ from typing import Literal
 from kpuc.accuracy.measure import measure
 from kpuc.accuracy.results import LOW_SQNR_DB, Accuracy
 from kpuc.api.config import configurable
-from kpuc.api.graphs import Bindings, InputShapes, ModelSource, read_graph
+from kpuc.api.graphs import Bindings, InputShapes, ModelSource, output_names, read_graph, read_with_head
+from kpuc.api.head_accuracy import measure_head
+from kpuc.api.head_summary import head_hint
 from kpuc.api.joined import runner_type
-from kpuc.api.labelling import ClassNames, read_labels
+from kpuc.api.labelling import ClassNames, head_labels, read_labels
 from kpuc.api.locating import refuse_overwriting
 from kpuc.api.model import Model
-from kpuc.api.options import PathLike, Size, one_of, read_firmware, read_ram
+from kpuc.api.options import PathLike, Size, Warn, one_of, read_firmware, read_ram
 from kpuc.api.summary import BuildRecord
 from kpuc.data.normalisation import Numbers, read_preprocessing
 from kpuc.data.reader import Reader, Source
@@ -24,8 +26,14 @@ from kpuc.driver.compile import Build, compile_graph
 from kpuc.driver.options import BuildOptions
 from kpuc.driver.progress import Progress, ignore
 from kpuc.files import write_files
+from kpuc.heads.fitting import fitted
+from kpuc.heads.head_file import Anchors, HeadSource, read_head
+from kpuc.heads.importing import Imported
+from kpuc.reports.inspection import inspect_kmodel
+from kpuc.toolchain.errors import DataError
 from kpuc.toolchain.firmwares import Version
 from kpuc.toolchain.inputs import InputSpec, Resize
+from kpuc.toolchain.ir.arrays import Shape
 from kpuc.toolchain.ir.graph import Graph
 from kpuc.toolchain.ir.layers import Input
 
@@ -53,6 +61,8 @@ def build(
     firmware: str = "sdk",
     ram: Size | None = None,
     from_flash: bool = False,
+    head: HeadSource | None = None,
+    anchors: Anchors | None = None,
     labels: ClassNames | None = None,
     conservative: bool = False,
     config: PathLike | None = None,
@@ -82,15 +92,26 @@ def build(
         return Samples(specs, reader.read(dataset))
 
     report("Importing", 0, 1)
-    graph = read_graph(model, input_shape, output, bind)
-    options = replace(options, labels=read_labels(labels, [x.shape for x in graph.outputs], warnings.append))
-    sources = (model, config, dataset, labels, *(bind or {}).values())
+    given = read_head(head, anchors, warnings.append)
+    imported = read_with_head(model, given, input_shape, output, bind) if given else None
+    graph = imported.graph if imported else read_graph(model, input_shape, output, bind)
+    if imported:
+        options = replace(options, head=imported.head, labels=_class_names(imported, labels, warnings.append))
+    else:
+        options = replace(
+            options, labels=read_labels(labels, [x.shape for x in graph.outputs], warnings.append)
+        )
+    sources = (model, config, dataset, labels, head, *(bind or {}).values())
     dumps: dict[Path, str] = {}
 
     def dump(name: str, result: Graph) -> None:
         dumps[Path(dump_ir or "", f"{len(dumps):02}-{name}.txt")] = f"{result}\n"
 
-    resized = partial(read_graph, model, output=output, bind=bind)
+    def resized(shape: Shape) -> Graph:
+        if given:
+            return read_with_head(model, given, shape, output, bind).graph
+        return read_graph(model, shape, output, bind)
+
     loader = None if dataset is None else load_samples
     built = compile_graph(graph, options, loader, report, None if dump_ir is None else dump, resized)
     refuse_overwriting(dumps, sources)
@@ -116,8 +137,31 @@ def build(
     )
     edits = {"cut": bool(output), "resized": bool(input_shape)}
     sidecar = replace(built.sidecar, options={**built.sidecar.options, **edits})
+    if sidecar.head:
+        sidecar = replace(sidecar, head=replace(sidecar.head, outputs=output_names(output)))
+    else:
+        record = replace(
+            record,
+            head_hint=head_hint(
+                graph, partial(inspect_kmodel, built.data, sidecar=sidecar, firmware=profile)
+            ),
+        )
     name = Path(model).stem if isinstance(model, str | os.PathLike) else "model"
     return Model(built.data, sidecar, name=f"{name}.kmodel", record=record)
+
+
+def _class_names(imported: Imported, labels: ClassNames | None, warn: Warn) -> tuple[str, ...]:
+    """From the flag, the head's file or the model's metadata."""
+    cut = fitted(imported.graph, imported.head)
+    for remark in cut.remarks:
+        warn(remark)
+    if labels is not None or imported.head.labels:
+        return head_labels(imported.head.labels if labels is None else labels, cut.formulas, warn)
+    try:
+        return head_labels(imported.names or None, cut.formulas, warn)
+    except DataError as error:
+        warn(f"The class names in the model's metadata were left out: {error.cause}.")
+        return ()
 
 
 def _note_for(x: Input, note: str, *, stated: bool) -> str:
@@ -130,7 +174,8 @@ def _calibration_accuracy(built: Build, graph: Graph) -> Accuracy | None:
     if built.samples is None:
         return None
     runner = runner_type(built.sidecar)(built.data, built.sidecar, threads=1)
-    return measure(runner, built.samples.spread(_CHECKED_SAMPLES), graph)
+    samples = built.samples.spread(_CHECKED_SAMPLES)
+    return measure_head(runner, samples, built.layout) if built.layout else measure(runner, samples, graph)
 
 
 def _accuracy_warnings(accuracy: Accuracy | None) -> list[str]:

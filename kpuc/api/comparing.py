@@ -6,17 +6,23 @@ from functools import partial
 
 from kpuc.accuracy.measure import measure
 from kpuc.accuracy.results import Accuracy
-from kpuc.api.graphs import Bindings, InputShapes, ModelSource, read_graph
+from kpuc.api.graphs import Bindings, InputShapes, ModelSource, read_graph, read_with_head
+from kpuc.api.head_accuracy import measure_head, require_same_head
 from kpuc.api.options import Warn
 from kpuc.data.labels import Labels
 from kpuc.data.reader import Reader, Source
 from kpuc.data.values import Sample
+from kpuc.driver.heads import head_layout
 from kpuc.driver.progress import Progress
+from kpuc.heads.head_file import head_from
+from kpuc.heads.layout import Layout
+from kpuc.heads.note import HeadNote
 from kpuc.quantize.synthetic import synthetic_samples
 from kpuc.reports.ports import Port
 from kpuc.runner import Runner
 from kpuc.toolchain.board_inputs import describe_inputs
 from kpuc.toolchain.errors import DataError, ModelError
+from kpuc.toolchain.firmwares import FIRMWARES
 from kpuc.toolchain.inputs import Preprocessing
 from kpuc.toolchain.ir.arrays import shape_text
 from kpuc.toolchain.ir.graph import Graph
@@ -37,7 +43,9 @@ class Comparison:
 
     def run(self, runner: Runner, progress: Progress) -> tuple[Accuracy, list[Problem]]:
         doubts: list[str] = []
-        graph = self._float_model(runner)
+        note = runner.sidecar.head if runner.sidecar else None
+        layout = self._float_layout(runner, note) if note else None
+        graph = (layout.compared if layout else None) if note else self._float_model(runner)
         if runner.sidecar:
             if self.preprocessing not in (Preprocessing(), *(spec.preprocessing for spec in runner.specs)):
                 doubts.append("The sidecar's preprocessing was used, not that of the flags.")
@@ -48,14 +56,35 @@ class Comparison:
                 "With no sidecar there is no table by layer, and --mean and --std must be the build's."
             )
         samples = self._samples(runner, graph, doubts.append, progress)
-        accuracy = measure(runner, samples, graph, labels=self.labels, by_layer=True, warn=doubts.append)
-        if not graph and accuracy.top1 is None:
+        if note:
+            accuracy = measure_head(
+                runner, samples, layout, labels=self.labels, by_layer=True, warn=doubts.append
+            )
+        else:
+            accuracy = measure(runner, samples, graph, labels=self.labels, by_layer=True, warn=doubts.append)
+        if not graph and accuracy.top1 is None and accuracy.map50 is None:
             raise DataError(
                 "there is nothing to score the dataset by",
                 "Add --against MODEL.onnx (or .tflite), or --labels.",
             )
         warnings = [Problem("warning", "accuracy", doubt, "") for doubt in dict.fromkeys(doubts)]
         return accuracy, warnings + self._failures(accuracy)
+
+    def _float_layout(self, runner: Runner, note: HeadNote) -> Layout | None:
+        """Cut and laid out as the build was."""
+        if self.against is None or runner.sidecar is None:
+            return None
+        edits, head = runner.sidecar.options, head_from(note.given, "the sidecar's head")
+        shapes = {spec.name: spec.shape for spec in runner.specs} if edits.get("resized") else None
+        found = read_with_head(
+            self.against, head, self.input_shape or shapes, self.output or note.outputs, self.bind
+        )
+        _require_same_sizes("inputs", found.graph.inputs, runner.inputs)
+        layout = head_layout(
+            found.graph, found.head, FIRMWARES[note.firmware], quantized=not edits.get("float")
+        )
+        require_same_head(layout, note.decoder)
+        return layout
 
     def _float_model(self, runner: Runner) -> Graph | None:
         """With the sizes and the cut that the build was given."""

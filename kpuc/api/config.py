@@ -12,6 +12,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from kpuc.api.options import PathLike, Warn
 from kpuc.data.text import read_text
+from kpuc.heads.head_file import kind_named
 from kpuc.toolchain.errors import OptionError
 
 _P = ParamSpec("_P")
@@ -37,6 +38,10 @@ def _text(value: Any, _folder: Path) -> str:
 def _path(value: Any, folder: Path) -> Path:
     # Windows' separator is read everywhere, so that a project can be shared.
     return folder / os.path.expanduser(_text(value, folder).replace("\\", "/"))  # noqa: PTH111
+
+
+def _head(value: Any, folder: Path) -> str | Path:
+    return kind_named(_text(value, folder)) or _path(value, folder)
 
 
 def _whole_number(value: Any, _folder: Path) -> int:
@@ -77,6 +82,8 @@ KEYS: dict[str, _Reader] = {
     "out": _path,
     "dataset": _path,
     "labels": _path,
+    "head": _head,
+    "anchors": _numbers,
     "mean": _numbers,
     "std": _numbers,
     "bgr": _flag,

@@ -10,6 +10,8 @@ import onnx
 from kpuc.api.options import PathLike
 from kpuc.data.arrays import open_arrays
 from kpuc.dsl.program import Outputs, Program
+from kpuc.heads.head import Head
+from kpuc.heads.importing import Imported, import_for_head
 from kpuc.toolchain.errors import DataError, OptionError
 from kpuc.toolchain.importer.load import import_model
 from kpuc.toolchain.ir.arrays import Array, Shape
@@ -28,7 +30,7 @@ def read_graph(
         return import_model(
             model if isinstance(model, onnx.ModelProto) else Path(model),
             input_shapes=_shapes(input_shape),
-            outputs=[output] if isinstance(output, str) else output,
+            outputs=output_names(output),
             bindings={name: _array(value) for name, value in (bind or {}).items()},
         )
     if input_shape or output or bind:
@@ -36,6 +38,29 @@ def read_graph(
             "input_shape, output and bind edit ONNX and TFLite models", "Change the DSL program instead."
         )
     return (model if isinstance(model, Program) else Program(model)).graph
+
+
+def read_with_head(
+    model: ModelSource,
+    head: Head,
+    input_shape: InputShapes | None,
+    output: str | Sequence[str],
+    bind: Bindings | None,
+) -> Imported:
+    """Without any suppression or ArgMax at its end."""
+    if not isinstance(model, str | os.PathLike | onnx.ModelProto):
+        return Imported(read_graph(model, input_shape, output, bind), head)
+    return import_for_head(
+        model if isinstance(model, onnx.ModelProto) else Path(model),
+        head,
+        input_shapes=_shapes(input_shape),
+        outputs=output_names(output),
+        bindings={name: _array(value) for name, value in (bind or {}).items()},
+    )
+
+
+def output_names(output: str | Sequence[str]) -> tuple[str, ...]:
+    return (output,) if isinstance(output, str) else tuple(output)
 
 
 def _shapes(given: InputShapes | None) -> dict[str, Shape]:

@@ -33,10 +33,13 @@ if TYPE_CHECKING:
 
     from kpuc.api.checking import Validation
     from kpuc.api.graphs import Bindings, InputShapes, ModelSource
+    from kpuc.api.labelling import ClassNames
     from kpuc.api.summary import BuildRecord
     from kpuc.data.labels import Labels
     from kpuc.data.normalisation import Numbers
     from kpuc.data.reader import Source
+    from kpuc.heads.head_file import Anchors, HeadSource
+    from kpuc.heads.results import Result
     from kpuc.runner import Runner
     from kpuc.simulator.simulate import BackendName
     from kpuc.simulator.trace import Trace
@@ -126,6 +129,29 @@ class Model:
         """Simulates the file's bytes. Each output has a first axis over the samples."""
         runner = self.runner(backend, threads, half)
         return runner.run(inputs, _python_warning, partial(progress or ignore, "Running")).outputs
+
+    def predict(
+        self,
+        inputs: Source,
+        *,
+        head: HeadSource | None = None,
+        anchors: Anchors | None = None,
+        threshold: float | None = None,
+        iou: float | None = None,
+        labels: ClassNames | None = None,
+        backend: BackendName = "cpu",
+        threads: int | None = None,
+        half: bool = False,
+        progress: Progress | None = None,
+    ) -> list[Result]:
+        """Each sample's boxes, mask or best classes. `head` is for a model that was built without one."""
+        from kpuc.api.predicting import predictor
+
+        runner, warn = self.runner(backend, threads, half), _python_warning
+        made = predictor(
+            runner, head=head, anchors=anchors, threshold=threshold, iou=iou, labels=labels, warn=warn
+        )
+        return [result for _, _, result in made.stream(inputs, warn, partial(progress or ignore, "Running"))]
 
     def trace(
         self,
@@ -236,7 +262,8 @@ class Model:
 
     def to_json(self) -> dict[str, Any]:
         built = self._record.to_json(self._inspection) if self._record else {}
-        return self._inspection.summary_json() | built
+        head = self.sidecar.head.decoder.to_json() if self.sidecar and self.sidecar.head else None
+        return self._inspection.summary_json() | {"head": head} | built
 
     def __repr__(self) -> str:
         return f"<kpuc.Model {self.name!r}, {len(self.data):,} bytes>"

@@ -9,9 +9,12 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from kpuc.accuracy.report import answer_lines
 from kpuc.accuracy.results import Accuracy
 from kpuc.api.file_parts import file_parts
+from kpuc.api.head_summary import head_text
 from kpuc.emitters.sidecar import InputNote, Sidecar
+from kpuc.heads.head import AUTO
 from kpuc.reports.inspection import Inspection
 from kpuc.reports.phrases import format_text, patterns_text
 from kpuc.reports.ports import Port, per_plane
@@ -41,6 +44,7 @@ class BuildRecord:
     preprocessing_notes: tuple[str, ...]
     """For each input, what was assumed."""
     warnings: tuple[str, ...]
+    head_hint: str = ""
 
     def to_json(self, inspection: Inspection) -> dict[str, Any]:
         return {
@@ -91,8 +95,16 @@ def _rows(
                 "",
                 f"scale {per_plane(note.grid.scale)}, zero point {per_plane(note.grid.zero)}",
             )
-    for port in inspection.outputs:
-        yield "Output", f"{port.name}: {shape_text(port.shape)} {port.dtype}"
+    if sidecar and sidecar.head:
+        was_recognised = sidecar.head.given.get("kind") == AUTO
+        yield "Head", head_text(sidecar.head.decoder, was_recognised=was_recognised)
+        size = sum(port.size_bytes for port in inspection.outputs)
+        yield "Outputs", f"{len(inspection.outputs)}, of {size:,} bytes in all, for the packaged decoders"
+    else:
+        for port in inspection.outputs:
+            yield "Output", f"{port.name}: {shape_text(port.shape)} {port.dtype}"
+    if record and record.head_hint:
+        yield "", record.head_hint
     if sidecar and sidecar.joined:
         yield "", "The file joins these into one output, in this order. The packaged programs split it."
     if record and record.accuracy and record.accuracy.outputs:
@@ -101,6 +113,8 @@ def _rows(
         part = f"{record.accuracy.samples} of " * (record.accuracy.samples < record.calibration_samples)
         samples = f"{part}the {record.calibration_samples} {kind} sample(s)"
         yield "Accuracy", f"SQNR {record.accuracy.sqnr_db:.1f} dB{worst}, on {samples}"
+        for line in answer_lines(record.accuracy):
+            yield "", line
     if patterns := list(inspection.patterns):
         if sidecar and sidecar.options.get("conservative"):
             yield "No precedent", f"{patterns_text(patterns)} The model cannot do without this."

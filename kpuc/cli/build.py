@@ -23,6 +23,8 @@ from kpuc.cli.terminal import reporting
     help="auto: v3, unless v4 is needed or faster.",
 )
 @flags.data_and_graph
+@flags.head
+@flags.anchors
 @flags.class_names
 @option("--firmware", type=flags.FIRMWARE, default="sdk", help="What runs on the board.")
 @flags.ram
@@ -46,7 +48,14 @@ def build(model: Path, config: Path | None, as_json: bool, **options: Any) -> No
         destination = out or model.parent
         if not out or out.is_dir():
             destination /= f"{model.stem}.kmodel"
-        sources = [model, config, options["dataset"], options["labels"], *options["bind"].values()]
+        sources = [
+            model,
+            config,
+            options["dataset"],
+            options["labels"],
+            options["head"],
+            *options["bind"].values(),
+        ]
         if destination.exists() and destination.suffix != ".kmodel":
             sources += external_data_files(model)
         refuse_overwriting([destination, Path(f"{destination}.json")], sources)

@@ -6,6 +6,7 @@ from typing import Any
 
 from click import BadParameter, Choice, Context, IntRange, Parameter, argument, option, types
 
+from kpuc.heads.head import AUTO, PRESET_NAMES
 from kpuc.toolchain.firmwares import FIRMWARES
 
 # Whether a file can be read is for its reader to say, with a remedy and exit status 1.
@@ -68,6 +69,14 @@ def data_and_graph(command: Callable[..., Any]) -> Callable[..., Any]:
 
 kmodel = argument("model", metavar=KMODEL, type=PATH)
 class_names = option("--labels", metavar="FILE", type=PATH, help="The names of the classes.")
+head = option(
+    "--head",
+    metavar="KIND|FILE.toml",
+    help=f"How outputs become answers: {', '.join((AUTO, *PRESET_NAMES))}.",
+)
+anchors = option(
+    "--anchors", metavar="W,H,W,H,...", help="In grid cells for yolov2, and otherwise in pixels."
+)
 from_flash = option(
     "--from-flash",
     is_flag=True,

@@ -85,6 +85,10 @@ def _picture_files(path: Path, output: Array) -> dict[Path, bytes | str]:
     if output.dtype != np.uint8 and np.abs(values).max() < _UNIT_RANGE:
         values = values * 255 if values.min() > -0.25 else (values + 1) * 127.5
     pictures = np.rint(values).clip(0, 255).astype(np.uint8)
-    numbered = (path.with_stem(f"{path.stem}-{index}") for index in range(len(pictures)))
-    paths = numbered if len(pictures) > 1 else [path]
-    return {each: encode_picture(planes, path.suffix) for each, planes in zip(paths, pictures, strict=True)}
+    return numbered_files(path, [encode_picture(planes, path.suffix) for planes in pictures])
+
+
+def numbered_files(path: Path, contents: Sequence[bytes]) -> dict[Path, bytes | str]:
+    if len(contents) == 1:
+        return {path: contents[0]}
+    return {path.with_stem(f"{path.stem}-{index}"): each for index, each in enumerate(contents)}

@@ -20,7 +20,12 @@ from kpuc.cli.terminal import FAILED, reporting
     type=flags.PATH,
     help="Compare with this model, by output and layer.",
 )
-@option("--labels", metavar="FILE", type=flags.PATH, help="Each sample's class. By default, its folder.")
+@option(
+    "--labels",
+    metavar="FILE|DIR",
+    type=flags.PATH,
+    help="Each sample's class (by default, its folder), or its boxes: YOLO, COCO or VOC.",
+)
 @option("--min-sqnr", metavar="DB", type=float, help="Fail if any output is below this.")
 @flags.data_and_graph
 @flags.backend

@@ -56,7 +56,7 @@ def planes_for(
             "Give its values as a .npy, .npz or .bin file.",
         )
     _, channels, height, width = spec.map_shape
-    plain = _eight_bit(picture, source, doubt).convert("RGB").convert(_MODES[channels])
+    plain = eight_bit(picture, source, doubt).convert("RGB").convert(_MODES[channels])
     resized = _resized(plain, (width, height), spec.preprocessing.resize)
     return np.asarray(resized).reshape(1, height, width, channels).transpose(0, 3, 1, 2)
 
@@ -69,7 +69,9 @@ def encode_picture(planes: Array, suffix: str) -> bytes:
     return stream.getvalue()
 
 
-def _eight_bit(picture: Image.Image, source: str, doubt: Warn) -> Image.Image:
+def eight_bit(
+    picture: Image.Image, source: str = "the picture", doubt: Warn = lambda words: None
+) -> Image.Image:
     """Pillow's own conversion clips deeper values at 255."""
     if not picture.mode.startswith(("I", "F")):
         return picture.convert("RGBA") if picture.mode == "P" else picture

@@ -66,7 +66,7 @@ class Reader:
             return self._each_input(self._in_input_order(source, name), name)
         if isinstance(source, Image.Image):
             planes = planes_for(source, self._only_input(name), name, partial(self._doubt, name))
-            return iter([Sample((InputArray("pixels", planes),), name)])
+            return iter([Sample((InputArray("pixels", planes),), name, source.size)])
         if isinstance(source, bytes):
             return self._array(device_bytes(source, self._only_input(name), name), name)
         if isinstance(source, list | tuple) and self._is_one_for_each_input(source):
@@ -92,8 +92,10 @@ class Reader:
                 content = path.read_bytes()
         elif suffix in TABLE_SUFFIXES | {".txt"}:
             content = read_sensor_rows(path, self._only_input(name), self.warn)
+        elif suffix in ARRAY_SUFFIXES:
+            content = open_arrays(path)
         else:
-            content = open_arrays(path) if suffix in ARRAY_SUFFIXES else open_picture(path)
+            return (replace(sample, picture_path=path) for sample in self._any(open_picture(path), name))
         return self._any(content, name)
 
     def _folder(self, folder: Path) -> Iterator[Sample]:
@@ -127,7 +129,7 @@ class Reader:
                     "Give each input the same number of samples.",
                 )
             first = parts[0].name.replace(f" ({self.specs[0].name})", "")
-            yield Sample(tuple(part.values[0] for part in parts), first)
+            yield replace(parts[0], values=tuple(part.values[0] for part in parts), name=first)
 
     def _in_input_order(self, by_name: Mapping[str, object], name: str) -> list[object]:
         if len(by_name) == len(self.specs) == 1:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -64,6 +65,9 @@ class Sample:
     """One for each input."""
     name: str
     """For people: the file's path within its folder, or a place in an array."""
+    picture_size: tuple[int, int] | None = None
+    """Width and height, of a picture as it was given."""
+    picture_path: Path | None = None
 
 
 def stack_samples(samples: Sequence[Sequence[Array]]) -> tuple[Array, ...]:

@@ -1,11 +1,13 @@
 """One build, stage by stage."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 from kpuc.allocator.memory_map import MemoryMap
 from kpuc.data.samples import Samples
 from kpuc.driver.alternatives import Resizer
 from kpuc.driver.candidates import NothingFits
+from kpuc.driver.heads import head_note, quantized_with_head
 from kpuc.driver.options import BuildOptions
 from kpuc.driver.planning import Dump, PlannedBuild, SampleLoader, pixel_inputs, planned
 from kpuc.driver.progress import Progress, ignore
@@ -13,6 +15,7 @@ from kpuc.driver.refusals import refusal
 from kpuc.emitters.emit.kmodel import Emitted, emit
 from kpuc.emitters.kmodel.file import read_kmodel
 from kpuc.emitters.sidecar import InputNote, OutputNote, Sidecar, sha256
+from kpuc.heads.layout import Layout
 from kpuc.quantize.grid import Grid
 from kpuc.quantize.program import QuantizedProgram
 from kpuc.quantize.quantizer import quantize
@@ -30,6 +33,7 @@ class Build:
     sidecar: Sidecar
     program: Program
     memory: MemoryMap
+    layout: Layout | None
     samples: Samples | None
     """What calibrated it; None for a float build."""
     generated: bool
@@ -71,26 +75,30 @@ def compile_graph(
     pixel_grids: dict[Layer, Grid] = {}
     if plan.samples is not None:
         pixel_grids = {x: Grid(*plan.specs[i].pixel_grid()) for i, x in pixel_inputs(program, plan.samples)}
-        quantized = quantize(
-            program,
-            plan.samples,
-            pixel_grids,
-            lambda done, total: report("Quantizing", done, total),
+        fit = partial(
+            quantize,
+            samples=plan.samples,
+            input_grids=pixel_grids,
+            progress=partial(report, "Quantizing"),
             generated=plan.generated,
             techniques=options.techniques,
         )
+        quantized = quantized_with_head(program, plan.layout, fit)
     report("Validating", 0, 1)
     emitted = emit(quantized, memory)
     inputs = tuple(
         InputNote(spec=spec, grid=quantized.grids.get(x), takes_pixels=x in pixel_grids)
         for spec, x in zip(plan.specs, program.inputs, strict=True)
     )
-    sidecar = _with_patterns(_sidecar(graph, options, plan, emitted, inputs), emitted.data, options)
+    sidecar = _sidecar(program if plan.layout else graph, options, plan, emitted, inputs)
+    sidecar = replace(sidecar, head=head_note(plan.layout, quantized, options))
+    sidecar = _with_patterns(sidecar, emitted.data, options)
     return Build(
         data=emitted.data,
         sidecar=sidecar,
         program=program,
         memory=memory,
+        layout=plan.layout,
         samples=plan.samples,
         generated=plan.generated,
         weight_bytes=plan.weight_bytes,

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from kpuc.emitters.flash import MOST_MODEL_BYTES
+from kpuc.heads.head import Head
 from kpuc.quantize.techniques import ALL_TECHNIQUES, Techniques
 from kpuc.toolchain.errors import OptionError
 from kpuc.toolchain.firmwares import SDK, Firmware, Version
@@ -28,6 +29,7 @@ class BuildOptions:
     """The budget is the firmware's, so that another firmware would bring its own."""
     from_flash: bool = False
     labels: tuple[str, ...] = ()
+    head: Head | None = None
     conservative: bool = False
     avoided: frozenset[Pattern] = frozenset()
     """What has failed on the user's board."""

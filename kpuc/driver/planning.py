@@ -6,11 +6,13 @@ from dataclasses import dataclass, replace
 
 from kpuc.data.samples import Samples
 from kpuc.driver.candidates import THRIFTS, Candidate, NothingFits, best_candidate
+from kpuc.driver.heads import head_exchange, planned_layout
 from kpuc.driver.joining import needs_joining, with_joined_outputs
 from kpuc.driver.options import BuildOptions
 from kpuc.driver.progress import Progress, ignore
 from kpuc.driver.targets import build_targets
 from kpuc.emitters.flash import MOST_MODEL_BYTES
+from kpuc.heads.layout import Layout
 from kpuc.quantize.calibrate import calibrate
 from kpuc.quantize.synthetic import synthetic_samples
 from kpuc.toolchain.board_inputs import describe_inputs, with_board_inputs
@@ -39,6 +41,8 @@ class PlannedBuild:
     generated: bool
     """Whether the samples were made up, for want of a dataset."""
     candidate: Candidate
+    layout: Layout | None
+    """Of a head's outputs."""
     joined: bool
     weight_bytes: int
     """Of the model's own weights, at the build's precision."""
@@ -59,15 +63,18 @@ def planned(
 ) -> PlannedBuild:
     """Raises NothingFits. A `blind` plan takes no samples, and is what a build falls back on."""
     specs = describe_inputs(imported, options.preprocessing, quantized=options.quantized)
-    joined = needs_joining(imported, specs, options.firmware)
+    layout = planned_layout(imported, options)
+    imported = layout.graph if layout else imported
+    joined = not layout and needs_joining(imported, specs, options.firmware)
     targets = build_targets(options, outputs=1 if joined else len(imported.outputs))
-    warnings: list[str] = []
+    warnings = list(layout.warnings if layout else ())
     # The rewrites come before the choice of format, and assume the one that can do most.
     context = Context(
         target=targets[0][-1],
         coded_inputs=[spec.coded for spec in specs],
         warn=warnings.append,
         dump=dump or ignore,
+        finish=layout.storage if layout else Context.finish,
     )
     _require_room(imported, options, weight_bytes=0)
     report("Simplifying", 0, 1)
@@ -84,6 +91,7 @@ def planned(
         graph, "pixels", replace(context, pixel_grids={i: specs[i].pixel_grid() for i in pixels})
     )
     exchange = _exchange(graph, specs, options, joined=joined, takes_pixels=bool(pixels))
+    exchange = head_exchange(exchange, layout)
     rooms = _rooms(exchange, options)
     # Streaming is not only a matter of the heap, so the highest price on memory may not be the best.
     attempts = [(graph, context, targets, THRIFTS if options.from_flash else THRIFTS[-1:])]
@@ -105,10 +113,11 @@ def planned(
         samples=samples,
         generated=options.quantized and load_samples is None,
         candidate=candidate,
+        layout=layout,
         joined=joined,
         weight_bytes=weight_bytes,
         fits_with_camera=rooms is None or candidate.heap_bytes <= rooms.with_camera,
-        serves_scripts=_outputs_readable(graph, exchange, options.firmware)
+        serves_scripts=(bool(layout) or _outputs_readable(graph, exchange, options.firmware))
         and (rooms is None or candidate.heap_bytes <= rooms.with_script),
         warnings=tuple(warnings),
     )
@@ -130,7 +139,9 @@ def _require_room(graph: Graph, options: BuildOptions, weight_bytes: int) -> Non
     """For the weights and the outputs, which no lowering can do without."""
     if weight_bytes > options.most_file_bytes:
         raise NothingFits(too_large_bytes=weight_bytes, weight_bytes=weight_bytes)
-    output_bytes = FLOAT_BYTES * sum(x.size for x in set(graph.outputs))
+    output_bytes = (1 if options.head and options.quantized else FLOAT_BYTES) * sum(
+        x.size for x in set(graph.outputs)
+    )
     if output_bytes + weight_bytes * (not options.from_flash) > (options.ram_bytes or math.inf):
         raise NothingFits(output_bytes=output_bytes, weight_bytes=weight_bytes)
 

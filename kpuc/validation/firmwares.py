@@ -125,7 +125,7 @@ def _loading_problem(subject: Subject, firmware: Firmware) -> Problem | None:
 
 def _list_problem(subject: Subject, firmware: Firmware) -> Problem | None:
     exchange = subject.exchange
-    if not exchange or not exchange.overflows_list(firmware):
+    if not exchange or not exchange.overflows_list(firmware) or exchange.decoder_bytes(firmware):
         return None
     message = (
         f"{firmware.title} returns at most {exchange.most_listed_values:,} values"

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from kpuc.heads.decoder import Decoder
 from kpuc.toolchain.camera import framing
 from kpuc.toolchain.chip import round_up
 from kpuc.toolchain.firmwares import Firmware
@@ -15,6 +16,7 @@ BYTE_IMAGE_WIDTH = 256
 """CanMV takes only images from memory, so other data goes in as a grey one of this width."""
 # What the firmware starts with, a script's text and code, and the holes that compiling it leaves.
 _SCRIPT_BYTES = 84 << 10
+_DECODING_BYTES = 32 << 10
 _BYTES_PER_LETTER = 4
 _FLOAT_OBJECT_BYTES, _REFERENCE_BYTES = 32, 8
 _MOST_LISTED, _MOST_LISTED_BESIDE_PICTURE = 16_384, 8_192
@@ -36,6 +38,14 @@ class Exchange:
     """Of the file's output 0."""
     joined: bool
     labels: Sequence[str]
+    decoder: Decoder | None = None
+    """Of the model's head."""
+
+    def decoder_bytes(self, firmware: Firmware) -> int:
+        """What the firmware's own YOLOv2 decoder keeps of its heap, where a script leaves the work to it."""
+        if not (self.decoder and self.decoder.has_yolov2_formulas and firmware.lists_outputs):
+            return 0
+        return self.decoder.candidates * (48 + 8 * self.decoder.classes)
 
     @property
     def most_listed_values(self) -> int:
@@ -93,7 +103,7 @@ def script_memory(exchange: Exchange | None, firmware: Firmware, budget_bytes: i
     def growth(need: int) -> int:
         return (grown(need) or stock) - stock
 
-    base = _SCRIPT_BYTES + _result_bytes(exchange, firmware)
+    base = _SCRIPT_BYTES + _DECODING_BYTES * bool(exchange.decoder) + _result_bytes(exchange, firmware)
     labelled = base + _BYTES_PER_LETTER * sum(len(ascii(label)) for label in exchange.labels)
     if not exchange.is_picture:
         need = labelled + _data_bytes(exchange.input_bytes, firmware)
@@ -115,12 +125,12 @@ def script_memory(exchange: Exchange | None, firmware: Firmware, budget_bytes: i
         labelled if framing(exchange.input_shape, exchange.resize).is_direct else labelled + planes + pixels
     )
     # A heap that was enlarged for the test stays so.
-    with_camera = firmware.camera_bytes + max(growth(live), growth(still))
+    with_camera = firmware.camera_bytes + max(growth(live), growth(still)) + exchange.decoder_bytes(firmware)
     return ScriptMemory(
         python_heap_bytes=grown(still),
         camera_python_heap_bytes=grown(live),
         borrows_frame=borrows,
-        reserve_bytes=growth(still) + _SMALLEST_FRAME_BYTES * borrows,
+        reserve_bytes=growth(still) + _SMALLEST_FRAME_BYTES * borrows + exchange.decoder_bytes(firmware),
         camera_reserve_bytes=with_camera,
         display_reserve_bytes=with_camera + firmware.display_bytes,
     )

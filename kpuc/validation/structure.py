@@ -48,8 +48,10 @@ def sidecar_problem(model: Kmodel, data: bytes, sidecar: Sidecar) -> Problem | N
     ):
         if noted != found:
             return Problem("error", "sidecar", f"The sidecar's {what} are not the kmodel's.", SIDECAR_REMEDY)
-    if sidecar.labels and [len(sidecar.labels)] != counts[:1]:
-        message = "The sidecar's labels are not one for each value of the first output."
+    classes = [sidecar.head.decoder.classes] if sidecar.head else counts[:1]
+    if sidecar.labels and [len(sidecar.labels)] != classes:
+        each = "class of its head" if sidecar.head else "value of the first output"
+        message = f"The sidecar's labels are not one for each {each}."
         return Problem("error", "sidecar", message, SIDECAR_REMEDY)
     return None
 

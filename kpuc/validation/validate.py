@@ -147,6 +147,7 @@ def _exchange(model: Kmodel, sidecar: Sidecar | None, use: Use) -> Exchange | No
         first_output_values=outputs[0].count,
         joined=sidecar is not None and sidecar.joined,
         labels=use.labels,
+        decoder=sidecar.head.decoder if sidecar and sidecar.head else None,
     )
 
 

@@ -12,9 +12,10 @@ from tests.support.cli import ROOT, kpuc_json
 GRAPH_FLAGS = "--dataset --mean --std --bgr --resize --input-shape --output --bind"
 FLAGS = {
     "build": f"""-o --out --weights-bits --float --format {GRAPH_FLAGS} --firmware --ram --conservative
-        --from-flash --labels --config --dump-ir --json""",
+        --from-flash --head --anchors --labels --config --dump-ir --json""",
     "inspect": "--html --layer --firmware --json",
-    "run": "-o --out --labels --backend --half --threads --trace --compare",
+    "run": """-o --out --head --anchors --threshold --iou --labels --backend --half --threads --trace
+        --compare --json""",
     "validate": f"""--firmware --ram --from-flash --against --labels --min-sqnr {GRAPH_FLAGS} --backend
         --threads --json""",
     "package": "--for -o --out --address --ram --labels --from-flash",
@@ -23,11 +24,10 @@ REPORT_KEYS = """version format firmware weights_bits file_bytes main_memory_byt
     cpu_layers estimated_ms kpu_ms transfer_ms cpu_ms flash_ms warnings unprecedented inputs outputs"""
 BUILD_KEYS = """calibration_samples calibration_generated calibration_sqnr_db main_memory_bound_bytes
     kpu_memory_bound_bytes file_parts path"""
-NAMES = """Accuracy DataError FitError HostError KmodelError MemoryMaps Model ModelError OptionError Package
-    UserError Validation backend build dsl load package"""
-MEMBERS = (
-    "save run trace validate inspect memory_map inputs outputs format estimated_ms warnings summary to_json"
-)
+NAMES = """Accuracy Box ClassScore DataError FitError HostError KmodelError Mask MemoryMaps Model ModelError
+    OptionError Package Result UserError Validation backend build dsl load package"""
+MEMBERS = """save run predict trace validate inspect memory_map inputs outputs format estimated_ms warnings
+    summary to_json"""
 
 
 def test_python_names():
@@ -73,4 +73,5 @@ def test_json_keys(here):
         "top1",
         "float_top1",
         "layers",
+        *("box_agreement", "float_boxes", "new_boxes", "map50", "float_map50", "mask_iou"),
     }

@@ -1,0 +1,1 @@
+"""How a network's outputs become answers: boxes, a mask, or the best classes."""
