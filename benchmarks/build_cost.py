@@ -1,8 +1,8 @@
-"""CPU time and peak memory of a build, beside nncase's CPU time. Needs Unix.
+"""CPU time and peak memory of a build, beside a peer's CPU time. Needs Unix.
 
-python -m benchmarks.build_cost [MODEL...] [--nncase PYTHON] [--pictures N]
+python -m benchmarks.build_cost [MODEL...] [--nncase PYTHON | --checkout FOLDER] [--pictures N]
 
-PYTHON is an interpreter that can run the corpus's run_peers.py.
+PYTHON is an interpreter that can run the corpus's run_peers.py, and FOLDER holds another version of kpuc.
 """
 
 import argparse
@@ -43,6 +43,12 @@ def nncase_seconds(model: CorpusModel, python: str, scratch: Path) -> float | No
     return None if seconds is None else float(seconds)
 
 
+def checkout_seconds(name: str, checkout: Path) -> float:
+    command = [sys.executable, "-m", "benchmarks.build_cost", name]
+    table = subprocess.run(command, cwd=checkout, check=True, capture_output=True, text=True).stdout
+    return float(table.splitlines()[-1].split("|")[3])
+
+
 def repeated_pictures(source: Path, count: int, folder: Path) -> Path:
     for index, picture in enumerate(islice(cycle(sorted(source.iterdir())), count)):
         shutil.copyfile(picture, folder / f"{index:06}{picture.suffix}")
@@ -52,10 +58,12 @@ def repeated_pictures(source: Path, count: int, folder: Path) -> Path:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*")
-    parser.add_argument("--nncase", metavar="PYTHON")
+    peers = parser.add_mutually_exclusive_group()
+    peers.add_argument("--nncase", metavar="PYTHON")
+    peers.add_argument("--checkout", metavar="FOLDER", type=Path)
     parser.add_argument("--pictures", type=int, help="repeat the calibration pictures up to this many")
     arguments = parser.parse_args()
-    print_row(["Model", "Peak MiB", "kpuc, s", "nncase, s"])
+    print_row(["Model", "Peak MiB", "kpuc, s", "Peer, s"])
     print_row(["---"] * 4)
     models, pairs = corpus_models(), []
     for name in arguments.models or [name for name, model in models.items() if model.targets]:
@@ -67,6 +75,8 @@ def main() -> None:
             seconds, peak = fresh.submit(build_cost, model.path, options).result()
             if arguments.nncase and model.baselines["nncase"]["compiles"]:
                 peer = nncase_seconds(model, arguments.nncase, Path(scratch))
+        if arguments.checkout:
+            peer = checkout_seconds(name, arguments.checkout)
         if peer is not None:
             pairs.append((seconds, peer))
         print_row([f"`{name}`", f"{peak:.0f}", f"{seconds:.1f}", "" if peer is None else f"{peer:.1f}"])
