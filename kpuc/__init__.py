@@ -15,6 +15,7 @@ from kpuc.toolchain.errors import (
 
 __all__ = [
     "Accuracy",
+    "Board",
     "Box",
     "ClassScore",
     "DataError",
@@ -35,6 +36,7 @@ __all__ = [
     "dsl",
     "load",
     "package",
+    "probe",
 ]
 
 if TYPE_CHECKING:
@@ -44,12 +46,15 @@ if TYPE_CHECKING:
     from kpuc.api.checking import Validation
     from kpuc.api.flashing import Package, package
     from kpuc.api.model import MemoryMaps, Model, load
+    from kpuc.api.probing import probe
     from kpuc.heads.results import Box, ClassScore, Mask, Result
+    from kpuc.probing.board import Board
 else:
     # Imported on first use, so that `kpuc --help` needs no NumPy and `kpuc run` no onnx.
     _HOMES = {
         "Accuracy": "kpuc.accuracy.results",
         **dict.fromkeys(("Box", "ClassScore", "Mask", "Result"), "kpuc.heads.results"),
+        "Board": "kpuc.probing.board",
         "MemoryMaps": "kpuc.api.model",
         "Model": "kpuc.api.model",
         "Package": "kpuc.api.flashing",
@@ -57,6 +62,7 @@ else:
         "build": "kpuc.api.building",
         "load": "kpuc.api.model",
         "package": "kpuc.api.flashing",
+        "probe": "kpuc.api.probing",
     }
 
     def __getattr__(name):

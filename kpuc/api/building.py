@@ -9,6 +9,7 @@ from typing import Literal
 
 from kpuc.accuracy.measure import measure
 from kpuc.accuracy.results import LOW_SQNR_DB, Accuracy
+from kpuc.api.boards import BoardSource, budget, build_warnings, measured_budget, read_board
 from kpuc.api.config import configurable
 from kpuc.api.graphs import Bindings, InputShapes, ModelSource, output_names, read_graph, read_with_head
 from kpuc.api.head_accuracy import measure_head
@@ -17,7 +18,7 @@ from kpuc.api.joined import runner_type
 from kpuc.api.labelling import ClassNames, head_labels, read_labels
 from kpuc.api.locating import refuse_overwriting
 from kpuc.api.model import Model
-from kpuc.api.options import PathLike, Size, Warn, one_of, read_firmware, read_ram
+from kpuc.api.options import PathLike, Size, Warn, one_of, read_firmware
 from kpuc.api.summary import BuildRecord
 from kpuc.data.normalisation import Numbers, read_preprocessing
 from kpuc.data.reader import Reader, Source
@@ -30,12 +31,14 @@ from kpuc.heads.fitting import fitted
 from kpuc.heads.head_file import Anchors, HeadSource, read_head
 from kpuc.heads.importing import Imported
 from kpuc.reports.inspection import inspect_kmodel
+from kpuc.simulator.rounding import EMULATED, Rounding
 from kpuc.toolchain.errors import DataError
 from kpuc.toolchain.firmwares import Version
 from kpuc.toolchain.inputs import InputSpec, Resize
 from kpuc.toolchain.ir.arrays import Shape
 from kpuc.toolchain.ir.graph import Graph
 from kpuc.toolchain.ir.layers import Input
+from kpuc.toolchain.latency import PUBLISHED_RATES
 
 _VERSIONS: dict[str, Version | None] = {"auto": None, "v3": 3, "v4": 4}
 # More pictures than this improve nothing, and would fill the temporary folder.
@@ -58,7 +61,8 @@ def build(
     input_shape: InputShapes | None = None,
     output: str | Sequence[str] = (),
     bind: Bindings | None = None,
-    firmware: str = "sdk",
+    firmware: str | None = None,
+    board: BoardSource | None = None,
     ram: Size | None = None,
     from_flash: bool = False,
     head: HeadSource | None = None,
@@ -72,19 +76,22 @@ def build(
     """Compiles an ONNX or TFLite file, an onnx.ModelProto or DSL tensors. Keywords are the CLI's flags."""
     report = progress or ignore
     preprocessing, note = read_preprocessing(mean, std, bgr=bgr, resize=resize)
-    profile = read_firmware(firmware)
+    warnings: list[str] = []
+    probed = read_board(board, warnings.append)
+    profile = read_firmware(firmware or (probed.firmware if probed else "sdk"))
     options = BuildOptions(
         weights_bits=one_of("--weights-bits", weights_bits, (8, 16)),
         quantized=not float,
         version=_VERSIONS[one_of("--format", format, _VERSIONS)],
         preprocessing=preprocessing,
         firmware=profile,
-        ram_bytes=read_ram(ram, profile),
-        ram_is_stock=ram is None,
+        ram_bytes=budget(ram, probed, profile),
+        ram_is_stock=ram is None and not measured_budget(probed, profile),
         from_flash=from_flash,
         conservative=conservative,
+        avoided=probed.failed if probed else frozenset(),
+        rates=probed.rates if probed else PUBLISHED_RATES,
     )
-    warnings: list[str] = []
 
     def load_samples(specs: tuple[InputSpec, ...]) -> Samples:
         assert dataset is not None
@@ -101,7 +108,7 @@ def build(
         options = replace(
             options, labels=read_labels(labels, [x.shape for x in graph.outputs], warnings.append)
         )
-    sources = (model, config, dataset, labels, head, *(bind or {}).values())
+    sources = (model, config, dataset, labels, head, board, *(bind or {}).values())
     dumps: dict[Path, str] = {}
 
     def dump(name: str, result: Graph) -> None:
@@ -117,8 +124,9 @@ def build(
     refuse_overwriting(dumps, sources)
     write_files(dumps)
     report("Measuring accuracy", 0, 1)
-    accuracy = _calibration_accuracy(built, graph)
+    accuracy = _calibration_accuracy(built, graph, probed.rounding if probed else EMULATED)
     warnings += [*built.warnings, *_accuracy_warnings(accuracy)]
+    warnings += build_warnings(probed, profile, built.data) if probed else ()
     stated = mean is not None or std is not None
     if stated and all(note.spec.layout == "plain" for note in built.sidecar.inputs):
         warnings.append("--mean and --std apply to pictures and maps, and this model takes neither.")
@@ -133,21 +141,24 @@ def build(
         why_v4=built.why_v4,
         sources=tuple(Path(each).absolute() for each in sources if isinstance(each, str | os.PathLike)),
         preprocessing_notes=tuple(_note_for(x, note, stated=stated) for x in graph.inputs),
+        proven=probed.passed if probed else frozenset(),
         warnings=tuple(dict.fromkeys(warnings)),
     )
     edits = {"cut": bool(output), "resized": bool(input_shape)}
-    sidecar = replace(built.sidecar, options={**built.sidecar.options, **edits})
+    rounding = probed.rounding.as_options() if probed else {}
+    sidecar = replace(built.sidecar, options={**built.sidecar.options, **edits, **rounding})
     if sidecar.head:
         sidecar = replace(sidecar, head=replace(sidecar.head, outputs=output_names(output)))
     else:
         record = replace(
             record,
             head_hint=head_hint(
-                graph, partial(inspect_kmodel, built.data, sidecar=sidecar, firmware=profile)
+                graph,
+                partial(inspect_kmodel, built.data, sidecar=sidecar, firmware=profile, rates=options.rates),
             ),
         )
     name = Path(model).stem if isinstance(model, str | os.PathLike) else "model"
-    return Model(built.data, sidecar, name=f"{name}.kmodel", record=record)
+    return Model(built.data, sidecar, name=f"{name}.kmodel", record=record).on(probed)
 
 
 def _class_names(imported: Imported, labels: ClassNames | None, warn: Warn) -> tuple[str, ...]:
@@ -170,10 +181,11 @@ def _note_for(x: Input, note: str, *, stated: bool) -> str:
     return "as the model's own 8-bit input does" if x.span else "as the model takes whole numbers"
 
 
-def _calibration_accuracy(built: Build, graph: Graph) -> Accuracy | None:
+def _calibration_accuracy(built: Build, graph: Graph, rounding: Rounding) -> Accuracy | None:
     if built.samples is None:
         return None
     runner = runner_type(built.sidecar)(built.data, built.sidecar, threads=1)
+    runner.simulator = runner.simulator.with_rounding(rounding)
     samples = built.samples.spread(_CHECKED_SAMPLES)
     return measure_head(runner, samples, built.layout) if built.layout else measure(runner, samples, graph)
 

@@ -95,6 +95,7 @@ KEYS: dict[str, _Reader] = {
     "output": _texts,
     "bind": _bindings,
     "firmware": _text,
+    "board": _path,
     "ram": _size,
     "from_flash": _flag,
     "conservative": _flag,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from kpuc.api.locating import refuse_overwriting
 from kpuc.api.opening import open_kmodel
-from kpuc.api.options import PathLike, Size, read_firmware, read_ram
+from kpuc.api.options import PathLike, Size, read_firmware
 from kpuc.driver.progress import Progress, ignore
 from kpuc.emitters.kmodel.file import read_kmodel
 from kpuc.emitters.sidecar import Sidecar, sidecar_path
@@ -23,6 +24,7 @@ from kpuc.reports.memory_map import MemoryMap
 from kpuc.reports.ports import Port
 from kpuc.toolchain.errors import KmodelError, OptionError
 from kpuc.toolchain.firmwares import FIRMWARES, MAIXPY, SDK, Firmware, Version
+from kpuc.toolchain.latency import PUBLISHED_RATES
 from kpuc.toolchain.streaming import require_streaming
 from kpuc.validation.firmwares import Use
 from kpuc.validation.structure import sidecar_problem
@@ -31,6 +33,7 @@ from kpuc.validation.validate import validate_kmodel
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
+    from kpuc.api.boards import BoardSource
     from kpuc.api.checking import Validation
     from kpuc.api.graphs import Bindings, InputShapes, ModelSource
     from kpuc.api.labelling import ClassNames
@@ -40,6 +43,7 @@ if TYPE_CHECKING:
     from kpuc.data.reader import Source
     from kpuc.heads.head_file import Anchors, HeadSource
     from kpuc.heads.results import Result
+    from kpuc.probing.board import Board
     from kpuc.runner import Runner
     from kpuc.simulator.simulate import BackendName
     from kpuc.simulator.trace import Trace
@@ -72,6 +76,7 @@ class Model:
         self._sidecar = sidecar
         self._record = record
         self._use = Use(from_flash=was_reversed, reversed_words=was_reversed)
+        self._board: Board | None = None
         self._runners: dict[tuple[BackendName, int | None, bool], Runner] = {}
 
     @property
@@ -106,6 +111,17 @@ class Model:
     def warnings(self) -> list[str]:
         return list(self._record.warnings) if self._record else self._inspection.warnings
 
+    def on(self, board: BoardSource | None) -> Model:
+        """The same file, with that board's rounding, rates and firmware."""
+        if board is None:
+            return self
+        from kpuc.api.boards import read_board
+
+        other = copy.copy(self)
+        other._board, other._runners = read_board(board, _python_warning), {}
+        vars(other).pop("_inspection", None)
+        return other
+
     def save(self, path: PathLike) -> None:
         """Writes the kmodel and its sidecar, both or neither. The model takes the file's name."""
         file = Path(path)
@@ -124,10 +140,11 @@ class Model:
         backend: BackendName = "cpu",
         threads: int | None = None,
         half: bool = False,
+        board: BoardSource | None = None,
         progress: Progress | None = None,
     ) -> list[Array]:
         """Simulates the file's bytes. Each output has a first axis over the samples."""
-        runner = self.runner(backend, threads, half)
+        runner = self.on(board).runner(backend, threads, half)
         return runner.run(inputs, _python_warning, partial(progress or ignore, "Running")).outputs
 
     def predict(
@@ -142,12 +159,13 @@ class Model:
         backend: BackendName = "cpu",
         threads: int | None = None,
         half: bool = False,
+        board: BoardSource | None = None,
         progress: Progress | None = None,
     ) -> list[Result]:
         """Each sample's boxes, mask or best classes. `head` is for a model that was built without one."""
         from kpuc.api.predicting import predictor
 
-        runner, warn = self.runner(backend, threads, half), _python_warning
+        runner, warn = self.on(board).runner(backend, threads, half), _python_warning
         made = predictor(
             runner, head=head, anchors=anchors, threshold=threshold, iou=iou, labels=labels, warn=warn
         )
@@ -172,6 +190,7 @@ class Model:
         self,
         *,
         firmware: str | None = None,
+        board: BoardSource | None = None,
         ram: Size | None = None,
         from_flash: bool = False,
         against: ModelSource | None = None,
@@ -190,21 +209,26 @@ class Model:
         progress: Progress | None = None,
     ) -> Validation:
         """Checks the file, and with `against` or `dataset` its accuracy. See `kpuc validate`."""
+        from kpuc.api.boards import budget, on_board
         from kpuc.api.checking import Validation
 
         if min_sqnr is not None and against is None:
             raise OptionError("--min-sqnr has nothing to compare with", "Add --against with the float model.")
         if labels is not None and dataset is None:
             raise OptionError("--labels has no samples to label", "Add --dataset PATH.")
-        profile = self._firmware(firmware)
+        placed = self.on(board)
+        profile = placed._firmware(firmware)
         if from_flash:
             profile = profile if firmware or profile.streams_from_flash else MAIXPY
             require_streaming(profile)
         use = replace(self._use, from_flash=True) if from_flash else self._use
+        ram_bytes = budget(ram, placed._board, profile)
         result = validate_kmodel(
-            self.data, firmware=profile, sidecar=self._sidecar, ram_bytes=read_ram(ram, profile), use=use
+            self.data, firmware=profile, sidecar=self._sidecar, ram_bytes=ram_bytes, use=use
         )
         unsound = any(problem.severity == "error" for problem in result.file_problems)
+        if placed._board and not unsound:
+            result = on_board(result, placed._board, self.data, self.sidecar)
         if unsound or (against is None and dataset is None):
             return Validation(**vars(result))
 
@@ -220,7 +244,7 @@ class Model:
             input_shape=input_shape,
             output=output,
             bind=bind,
-        ).run(self.runner(backend, threads, False), progress or ignore)
+        ).run(placed.runner(backend, threads, False), progress or ignore)
         return Validation(**vars(result), accuracy=accuracy, accuracy_problems=tuple(problems))
 
     def inspect(self, *, firmware: str | None = None) -> Inspection:
@@ -233,6 +257,7 @@ class Model:
                 name=self.name,
                 ram_bytes=self._record.ram_bytes if self._record and not firmware else "default",
                 use=self._use,
+                rates=self._board.rates if self._board else PUBLISHED_RATES,
             )
 
     @cached_property
@@ -246,11 +271,17 @@ class Model:
     def runner(self, backend: BackendName, threads: int | None, half: bool) -> Runner:
         """Prepared once, since decoding and preparing cost more than a run."""
         from kpuc.api.joined import runner_type
+        from kpuc.simulator.rounding import recorded_rounding
 
         key = backend, threads, half
         if key not in self._runners:
             make = runner_type(self.sidecar)
-            self._runners[key] = make(self.data, self.sidecar, backend=backend, threads=threads, half=half)
+            runner = make(self.data, self.sidecar, backend=backend, threads=threads, half=half)
+            recorded = recorded_rounding(self.sidecar.options if self.sidecar else {})
+            runner.simulator = runner.simulator.with_rounding(
+                self._board.rounding if self._board else recorded
+            )
+            self._runners[key] = runner
         return self._runners[key]
 
     def summary(self) -> str:
@@ -285,6 +316,8 @@ class Model:
 
     def _firmware(self, name: str | None) -> Firmware:
         built_for = FIRMWARES[self._sidecar.firmware] if isinstance(self._sidecar, Sidecar) else SDK
+        if self._board and not self._record:
+            built_for = FIRMWARES[self._board.firmware]
         if self._use.reversed_words and not built_for.streams_from_flash:
             built_for = MAIXPY
         return read_firmware(name) if name else built_for

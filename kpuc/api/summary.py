@@ -20,6 +20,7 @@ from kpuc.reports.phrases import format_text, patterns_text
 from kpuc.reports.ports import Port, per_plane
 from kpuc.reports.terminal import render_time
 from kpuc.reports.text import Encodable, ms_text, printable, shape_text, size_text
+from kpuc.toolchain.patterns import Pattern
 from kpuc.toolchain.streaming import SPI_HZ
 from kpuc.validation.heap import Heap
 
@@ -43,6 +44,8 @@ class BuildRecord:
     """The files and folders that it read."""
     preprocessing_notes: tuple[str, ...]
     """For each input, what was assumed."""
+    proven: frozenset[Pattern]
+    """What has worked on the user's board."""
     warnings: tuple[str, ...]
     head_hint: str = ""
 
@@ -115,7 +118,13 @@ def _rows(
         yield "Accuracy", f"SQNR {record.accuracy.sqnr_db:.1f} dB{worst}, on {samples}"
         for line in answer_lines(record.accuracy):
             yield "", line
-    if patterns := list(inspection.patterns):
+    proven = record.proven & inspection.patterns.keys() if record else frozenset()
+    if proven:
+        yield (
+            "Board",
+            f"{len(proven)} of the file's {len(inspection.patterns)} unusual patterns passed the probe",
+        )
+    if patterns := [pattern for pattern in inspection.patterns if pattern not in proven]:
         if sidecar and sidecar.options.get("conservative"):
             yield "No precedent", f"{patterns_text(patterns)} The model cannot do without this."
         else:

@@ -8,6 +8,7 @@ import click
 from kpuc.cli.build import build
 from kpuc.cli.inspect import inspect
 from kpuc.cli.package import package
+from kpuc.cli.probe import probe
 from kpuc.cli.run import run
 from kpuc.cli.validate import validate
 
@@ -16,7 +17,7 @@ _ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000
 
 
 @click.group(
-    commands=[build, inspect, run, validate, package],
+    commands=[build, inspect, run, validate, package, probe],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110, "show_default": True},
 )
 @click.version_option(package_name="kpuc", message="kpuc %(version)s")

@@ -26,7 +26,8 @@ from kpuc.cli.terminal import reporting
 @flags.head
 @flags.anchors
 @flags.class_names
-@option("--firmware", type=flags.FIRMWARE, default="sdk", help="What runs on the board.")
+@option("--firmware", type=flags.FIRMWARE, help="What runs on the board.  [default: as probed, or sdk]")
+@flags.board
 @flags.ram
 @flags.from_flash
 @option("--conservative", is_flag=True, help="Keep to what public kmodels do, where the model allows.")
@@ -54,6 +55,7 @@ def build(model: Path, config: Path | None, as_json: bool, **options: Any) -> No
             options["dataset"],
             options["labels"],
             options["head"],
+            options["board"],
             *options["bind"].values(),
         ]
         if destination.exists() and destination.suffix != ".kmodel":

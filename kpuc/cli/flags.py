@@ -84,6 +84,9 @@ from_flash = option(
 )
 firmware = option("--firmware", type=FIRMWARE, help="What runs on the board.  [default: as built, or sdk]")
 ram = option("--ram", metavar="SIZE|unlimited", help="Free heap, such as 2.5M.  [default: the firmware's]")
+board = option(
+    "--board", metavar="BOARD.json", type=PATH, help="Follow what `kpuc probe` found on your board."
+)
 backend = option(
     "--backend",
     type=Choice(["cpu", "reference", "metal"]),

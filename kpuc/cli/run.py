@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 @option("--threshold", metavar="T", type=float, help="The least score, from 0 to 1.  [default: the head's]")
 @option("--iou", metavar="X", type=float, help="Suppress boxes that overlap more.  [default: the head's]")
 @flags.class_names
+@flags.board
 @flags.backend
 @option("--half", is_flag=True, help="16-bit floats on the GPU.")
 @flags.threads
@@ -43,6 +44,7 @@ def run(
     model: Path,
     inputs: tuple[Path, ...],
     out: Path | None,
+    board: Path | None,
     backend: "BackendName",
     half: bool,
     threads: int | None,
@@ -63,10 +65,10 @@ def run(
     from kpuc.simulator.trace_folder import load_trace
 
     with reporting(as_json=as_json) as terminal:
-        loaded = kpuc.load(model)
+        loaded = kpuc.load(model).on(board)
         runner = loaded.runner(backend, threads, half)
         made = predictor(runner, warn=terminal.warn, **decoding)
-        sources = [*kmodel_files(model), *inputs, decoding["labels"], decoding["head"]]
+        sources = [*kmodel_files(model), *inputs, decoding["labels"], decoding["head"], board]
         earlier = load_trace(compare) if compare else None
         sources += compare.iterdir() if compare else ()
         draws = out is not None and answers.can_draw(made, out)

@@ -12,6 +12,7 @@ from kpuc.cli.terminal import FAILED, reporting
 @command()
 @flags.kmodel
 @flags.firmware
+@flags.board
 @flags.ram
 @flags.from_flash
 @option(

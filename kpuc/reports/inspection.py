@@ -15,6 +15,7 @@ from kpuc.reports.text import printable, sentence
 from kpuc.reports.wording import layer_kind, usual_reason
 from kpuc.toolchain.errors import UserError
 from kpuc.toolchain.firmwares import SDK, Firmware
+from kpuc.toolchain.latency import PUBLISHED_RATES, Rates
 from kpuc.validation.firmwares import Use
 from kpuc.validation.precedent import Found, find_patterns
 from kpuc.validation.problems import abridged
@@ -142,6 +143,7 @@ def inspect_kmodel(
     name: str = "model.kmodel",
     ram_bytes: Budget = "default",
     use: Use = AS_BUILT,
+    rates: Rates = PUBLISHED_RATES,
 ) -> Inspection:
     """A sidecar that is stale, or is the error from loading one, is reported and left aside."""
     model = read_kmodel(data)
@@ -150,7 +152,7 @@ def inspect_kmodel(
     known = sidecar if trusted and isinstance(sidecar, Sidecar) else None
     inputs, outputs = input_ports(model, known), output_ports(model, known)
     buffers = validation.verdict.heap.flash_buffers if validation.verdict else 0
-    steps, times = steps_of(model), estimate(model, firmware, flash_buffers=buffers)
+    steps, times = steps_of(model), estimate(model, firmware, rates, flash_buffers=buffers)
     notes = known.layers if known else (None,) * len(steps)
     ends = [port.region for port in inputs], [port.region for port in outputs]
     in_kpu = [

@@ -62,7 +62,7 @@ def format_text(inspection: Inspection) -> str:
 
 def guess_text(estimate: Estimate) -> str:
     if not estimate.guessed_rates:
-        return "All of it rests on published measurements."
+        return "All of it rests on rates that a board has timed."
     rates = "; ".join(rate[0].lower() + rate[1:].replace(";", ",") for rate in estimate.guessed_rates)
     return f"{ms_text(estimate.total.guessed_us)} of it rests on rates that no board has timed ({rates})."
 

@@ -12,20 +12,21 @@ from tests.support.cli import ROOT, kpuc_json
 GRAPH_FLAGS = "--dataset --mean --std --bgr --resize --input-shape --output --bind"
 FLAGS = {
     "build": f"""-o --out --weights-bits --float --format {GRAPH_FLAGS} --firmware --ram --conservative
-        --from-flash --head --anchors --labels --config --dump-ir --json""",
+        --board --from-flash --head --anchors --labels --config --dump-ir --json""",
     "inspect": "--html --layer --firmware --json",
     "run": """-o --out --head --anchors --threshold --iou --labels --backend --half --threads --trace
-        --compare --json""",
+        --board --compare --json""",
     "validate": f"""--firmware --ram --from-flash --against --labels --min-sqnr {GRAPH_FLAGS} --backend
-        --threads --json""",
+        --board --threads --json""",
     "package": "--for -o --out --address --ram --labels --from-flash",
+    "probe": "--for --read -o --out",
 }
 REPORT_KEYS = """version format firmware weights_bits file_bytes main_memory_bytes kpu_memory_bytes kpu_layers
     cpu_layers estimated_ms kpu_ms transfer_ms cpu_ms flash_ms warnings unprecedented inputs outputs"""
 BUILD_KEYS = """calibration_samples calibration_generated calibration_sqnr_db main_memory_bound_bytes
     kpu_memory_bound_bytes file_parts path"""
-NAMES = """Accuracy Box ClassScore DataError FitError HostError KmodelError Mask MemoryMaps Model ModelError
-    OptionError Package Result UserError Validation backend build dsl load package"""
+NAMES = """Accuracy Board Box ClassScore DataError FitError HostError KmodelError Mask MemoryMaps Model
+    ModelError OptionError Package Result UserError Validation backend build dsl load package probe"""
 MEMBERS = """save run predict trace validate inspect memory_map inputs outputs format estimated_ms warnings
     summary to_json"""
 
@@ -48,7 +49,12 @@ def test_flags_are_these_and_are_documented(command):
 
 @pytest.mark.parametrize(
     ("command", "function"),
-    [("build", kpuc.build), ("validate", kpuc.Model.validate), ("package", kpuc.package)],
+    [
+        ("build", kpuc.build),
+        ("validate", kpuc.Model.validate),
+        ("package", kpuc.package),
+        ("probe", kpuc.probe),
+    ],
 )
 def test_the_flags_are_keywords_in_python(command, function):
     flags = set(FLAGS[command].split()) - {"-o", "--out", "--json", "--for"}
