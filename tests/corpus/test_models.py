@@ -4,11 +4,12 @@ import math
 
 import pytest
 
-from benchmarks.corpus import corpus_models
+from benchmarks.corpus import corpus_models, more_models
 from kpuc.driver.compile import compile_graph, plan_build
 from kpuc.driver.options import BuildOptions
 from kpuc.emitters.kmodel.file import read_kmodel
 from kpuc.reports.estimate import estimate
+from kpuc.toolchain.firmwares import MAIXPY_MINIMUM
 from kpuc.toolchain.importer.load import import_model
 from kpuc.toolchain.ir.graph import evaluate
 from kpuc.toolchain.ir.layers import Conv
@@ -80,3 +81,13 @@ def test_small_models_meet_every_target(corpus, name):
     expected = expected.reshape(found.shape)
     assert decibels(expected, found) >= model.goals["least_db"]
     assert (expected.argmax(1) == found.argmax(1)).mean() >= model.targets.get("least_agreement", 0)
+
+
+@pytest.mark.parametrize("name", ["mobilenet_v3_10_classes", "lcnet_050", "unet_transposed"])
+def test_modern_networks_fit_the_firmware_that_reads_only_v3(corpus, name):
+    model = more_models(corpus)[name]
+    options = BuildOptions(
+        preprocessing=model.preprocessing, firmware=MAIXPY_MINIMUM, ram_bytes=MAIXPY_MINIMUM.budget_bytes
+    )
+    plan = plan_build(import_model(model.path), options, lambda _: model.calibration(4))
+    assert plan.fits_with_camera

@@ -6,9 +6,12 @@
 import numpy as np
 import pytest
 
+from kpuc.driver.options import BuildOptions
+from kpuc.driver.planning import planned
 from kpuc.emitters.kmodel.file import read_kmodel
 from kpuc.emitters.kmodel.model import KpuConv
 from kpuc.toolchain.firmwares import MAIXPY_MINIMUM
+from kpuc.toolchain.importer.load import import_model
 from kpuc.toolchain.ir.layers import Bilinear, Binary, Conv, Reduce, Softmax
 from kpuc.toolchain.ir.moves import Nearest
 from kpuc.toolchain.patterns import SHEET_VIEWS, Pattern
@@ -165,3 +168,21 @@ def test_a_file_does_not_grow_far_past_its_weights_for_a_little_time():
     net = Net()
     model = net.model(net.conv(net.input(1, 4, 150, 203), 4))
     assert len(build(model).data) < 4096 < len(build(model, version=3).data) / 4
+
+
+def test_a_qvga_unet_of_16_channels_fits():
+    net = Net()
+
+    def block(x, channels):
+        return net.Relu(net.conv(net.Relu(net.conv(x, channels)), channels))
+
+    x, skips = net.input(1, 3, 240, 320), []
+    for channels in (16, 32, 64):
+        skips.append(block(x, channels))
+        x = net.MaxPool(skips[-1], kernel_shape=[2, 2], strides=[2, 2])
+    x = block(x, 128)
+    for channels in (64, 32, 16):
+        x = net.ConvTranspose(x, net.random(2 * channels, channels, 2, 2, scale=0.1), strides=[2, 2])
+        x = block(net.Concat(x, skips.pop(), axis=1), channels)
+    plan = planned(import_model(net.model(net.conv(x, 2, 1))), BuildOptions(), None, blind=True)
+    assert not [step for step in plan.candidate.program.layers if isinstance(step, Conv)]

@@ -1,7 +1,10 @@
 """Layers over sheets: views in which one channel holds the lines of many planes."""
 
+from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,6 +26,7 @@ from kpuc.toolchain.pricing.costs import layer_cost
 from kpuc.toolchain.program.cells import Region
 from kpuc.toolchain.program.kpu_steps import Block, KpuStep, Stack
 from kpuc.toolchain.program.sheet_steps import KpuBlend, Planes, Recast, holds_sheets
+from kpuc.toolchain.target import Target
 
 RECASTING = (
     *(Pattern.TALL_VIEW, Pattern.MERGED_VIEW, Pattern.FLAT_VIEW, Pattern.HALF_LINES, Pattern.OTHER_WIDTH),
@@ -32,6 +36,15 @@ RECASTING = (
 _PIECE_SIZES = tuple(
     factor << power for power in range(2, 11) for factor in (1, 3) if factor << power <= 1024
 )
+
+
+class _Piece(NamedTuple):
+    """One layer of a blend."""
+
+    outputs: range
+    inputs: range
+    taps: Ints
+    """Numbered within those."""
 
 
 def recast(b: Builder, x: KpuStep, dims: Shape, first: int = 0) -> KpuStep:
@@ -132,14 +145,16 @@ def blended(
     is_diagonal = np.array_equal(taps[:, 0], taps[:, 1]) and not pool and count == channels
     depthwise = is_diagonal and count > 1 and count % group == 0 and CHANNELS.allows(count)
     pieces = []
-    for outputs, inputs in [(range(count),) * 2] if depthwise else _pieces(b, x, taps, count):
-        own = taps[(taps[:, 0] >= outputs.start) & (taps[:, 0] < outputs.stop)]
+    whole = [_Piece(range(count), range(count), taps)]
+    for outputs, inputs, own in (
+        whole if depthwise else _pieces(b.target, x.shape, taps.astype(np.int64).tobytes(), count)
+    ):
         first = tensor_lines(inputs.start, height, width)
         piece = KpuBlend(
             x=recast(b, x, (len(inputs), height, width), first),
             depthwise=depthwise,
             pool=pool,
-            taps=own - np.array([outputs.start, inputs.start, 0, 0, 0], np.int64),
+            taps=own,
             divisors=divisors[outputs.start : outputs.stop],
             rectified=rectified,
             ties_up=ties_up,
@@ -158,11 +173,12 @@ def stack_of(b: Builder, parts: Sequence[KpuStep], counts: Sequence[int]) -> Kpu
     return b.shared(Stack(parts=tuple(parts), blocks=tuple(blocks), dims=dims, origin=b.origin))
 
 
-def _pieces(b: Builder, x: KpuStep, taps: Ints, count: int) -> list[tuple[range, range]]:
-    """The outputs of each layer, and the inputs that it reads."""
-    _, height, width = x.shape
+# The chunks of a large map, and each splitting that the driver tries, ask for the same again.
+@lru_cache(maxsize=256)
+def _pieces(target: Target, shape: Shape, tap_bytes: bytes, count: int) -> list[_Piece]:
+    taps, (channels, height, width) = np.frombuffer(tap_bytes, np.int64).reshape(-1, 5), shape
     group, kernel = channels_per_line(width), 3 if taps[:, 2:4].any() else 1
-    lows, highs = np.full(count, x.shape[0]), np.full(count, -1)
+    lows, highs = np.full(count, channels), np.full(count, -1)
     np.minimum.at(lows, taps[:, 0], taps[:, 1] // group * group)
     np.maximum.at(highs, taps[:, 0], taps[:, 1] // group * group + group)
     best: tuple[float, list[tuple[range, range]]] | None = None
@@ -172,9 +188,11 @@ def _pieces(b: Builder, x: KpuStep, taps: Ints, count: int) -> list[tuple[range,
         if size > CHANNELS.most or (stops - firsts).max() > CHANNELS.most or (stops <= firsts).any():
             continue
         sizes = np.minimum(size, count - starts)
-        shapes, repeats = np.unique(np.column_stack([stops - firsts, sizes]), axis=0, return_counts=True)
-        costs = [layer_cost(b.target, (reads, height, width), n, kernel) for reads, n in shapes.tolist()]
-        cost = float(repeats @ costs)
+        repeats = Counter(zip((stops - firsts).tolist(), sizes.tolist(), strict=True))
+        cost = sum(
+            times * layer_cost(target, (reads, height, width), n, kernel)
+            for (reads, n), times in repeats.items()
+        )
         if best is not None and cost > 1.5 * best[0]:  # Smaller pieces only cost more.
             break
         if best is None or cost < best[0]:
@@ -182,4 +200,9 @@ def _pieces(b: Builder, x: KpuStep, taps: Ints, count: int) -> list[tuple[range,
             best = cost, [(range(at, at + n), range(low, high)) for at, n, low, high in ends]
     if best is None:
         raise Unavailable("its map is too large to regroup in KPU RAM")
-    return best[1]
+    return [_Piece(outputs, inputs, _taps_within(taps, outputs, inputs)) for outputs, inputs in best[1]]
+
+
+def _taps_within(taps: Ints, outputs: range, inputs: range) -> Ints:
+    own = taps[(taps[:, 0] >= outputs.start) & (taps[:, 0] < outputs.stop)]
+    return np.asarray(own - np.array([outputs.start, inputs.start, 0, 0, 0], np.int64))
