@@ -1,36 +1,100 @@
 """A first, cheap look at a graph's values, for the choices that come before lowering."""
 
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from kpuc.data.samples import Samples
-from kpuc.toolchain.ir.arrays import Array
+from kpuc.quantize.extremes import LEAST_CHANNELS, extreme_samples, loudness, output_ends
+from kpuc.quantize.gradients import gradients, output_seeds
+from kpuc.toolchain.ir.arrays import FLOAT_BYTES, Array, Floats
 from kpuc.toolchain.ir.graph import Graph, values
 from kpuc.toolchain.ir.layer import Layer
-from kpuc.toolchain.statistics import ChannelRanges, Statistics
+from kpuc.toolchain.ir.layers import Conv, Curve
+from kpuc.toolchain.ir.parts import output_parts
+from kpuc.toolchain.statistics import ROUNDINGS_IN_ALL, ChannelRanges, Statistics, is_rounded
 
-_MOST_SAMPLES = 12
-_BATCH_ELEMENTS = 1 << 21
+MOST_SAMPLES = 10
+_KEPT_BYTES = 320 << 20
+# Noise below 35 dB is worth less and less time.
+_HARMLESS_NOISE = 10**-3.5
+
+_Values = Mapping[Layer, Array]
 
 
-def calibrate(graph: Graph, samples: Samples) -> Statistics:
-    """Rough ranges from a few of the samples. The quantizer measures its own, on all of them."""
-    statistics: dict[Layer, ChannelRanges] = {}
-    batch_size = max(1, _BATCH_ELEMENTS // max(1, *(layer.size for layer in graph.layers)))
+def calibrate(graph: Graph, samples: Samples, most_samples: int = MOST_SAMPLES) -> Statistics:
+    """Rough ranges and sensitivities from a few of the samples. The quantizer measures its own ranges."""
+    samples = samples.spread(most_samples)
+    room = max(1, _KEPT_BYTES // (FLOAT_BYTES * sum(layer.size for layer in graph.layers) + 1))
+    lows: dict[Layer, list[Array]] = {layer: [] for layer in graph.layers}
+    highs: dict[Layer, list[Array]] = {layer: [] for layer in graph.layers}
+    kept: dict[int, _Values] = {}
+    outputs: list[list[Array]] = []
+    feeding = graph.feeding(Conv)
     # BLAS adds in an order that depends on its thread count.
     with threadpool_limits(1), np.errstate(all="ignore"):
-        for batch in samples.spread(_MOST_SAMPLES).batches(batch_size):
-            for layer, value in values(graph, batch):
-                found = _ranges(value)
-                known = statistics.get(layer, found)
-                statistics[layer] = ChannelRanges(
-                    np.fmin(known.low, found.low), np.fmax(known.high, found.high)
-                )
-    return statistics
+        for index, batch in enumerate(samples.batches(1)):
+            found = dict(values(graph, batch))
+            for layer, value in found.items():
+                rows = _by_channel(value)
+                lows[layer].append(rows.min(1, initial=np.inf))
+                highs[layer].append(rows.max(1, initial=-np.inf))
+            outputs.append([found[y] for y in graph.outputs])
+            if len(kept) < room:
+                kept[index] = found
+        hidden = (x for x in graph.layers if x in feeding and len(lows[x][0]) >= LEAST_CHANNELS)
+        extreme = extreme_samples(
+            (loudness(np.array(lows[x]), np.array(highs[x])) for x in hidden),
+            [output_ends(np.concatenate(each)) for each in zip(*outputs, strict=True)],
+            usual_quantile=0.75,
+        )
+        usual = [index for index in range(len(samples)) if index not in extreme]
+        # Only a thorough look pays for running samples again.
+        probed = usual if most_samples > MOST_SAMPLES else [i for i in usual if i in kept] or usual[:1]
+        runs = (kept.pop(i) if i in kept else dict(values(graph, samples.batch([i]))) for i in probed)
+        harm = _sensitivities(graph, runs, [outputs[index] for index in usual])
+    statistics: dict[Layer, ChannelRanges] = {}
+    for layer in graph.layers:
+        low, high = (
+            np.fmin.reduce(np.array(lows[layer])[usual]),
+            np.fmax.reduce(np.array(highs[layer])[usual]),
+        )
+        widths = _likely_widths(low, high, layer.size // max(len(low), 1))
+        sensitivity = harm.get(layer, np.zeros(len(low)))
+        statistics[layer] = ChannelRanges(low, high, widths, sensitivity, layer in feeding)
+    noise = sum(each.rounding_noise() for layer, each in statistics.items() if is_rounded(graph, layer))
+    unit = (noise + _HARMLESS_NOISE) / ROUNDINGS_IN_ALL
+    return {layer: replace(each, sensitivity=each.sensitivity / unit) for layer, each in statistics.items()}
 
 
-def _ranges(value: Array) -> ChannelRanges:
-    axes = tuple(axis for axis in range(value.ndim) if axis != 2)
-    return ChannelRanges(
-        np.atleast_1d(value.min(axes, initial=np.inf)), np.atleast_1d(value.max(axes, initial=-np.inf))
-    )
+def _sensitivities(
+    graph: Graph, runs: Iterable[_Values], outputs: Sequence[Sequence[Array]]
+) -> dict[Layer, Floats]:
+    """The outputs' noise-to-signal ratio for a unit of white noise in each channel (Hutchinson's way)."""
+    seeds = output_seeds([output_parts(y) for y in graph.outputs], outputs)
+    totals: dict[Layer, Floats] = {}
+    count = 0
+    for found in runs:
+        for layer, gradient in gradients(graph, found, next(seeds)):
+            rows = _by_channel(gradient)
+            # Zero has a code, so it is never rounded.
+            busy = rows * (_by_channel(found[layer]) != 0) if isinstance(layer, Curve) else rows
+            squares = np.nan_to_num(np.einsum("ck,ck->c", busy, rows), posinf=0).astype(float)
+            totals[layer] = totals.get(layer, 0) + squares
+        count += 1
+    return {layer: total / count for layer, total in totals.items()}
+
+
+def _likely_widths(low: Floats, high: Floats, cells: int) -> Floats:
+    """The fewer cells a channel has, the less a few samples show of it, and the nearer the widest it ends."""
+    widths = np.clip(np.nan_to_num(np.maximum(high, 0) - np.minimum(low, 0)), 1e-12, 1e12).astype(float)
+    return np.asarray(widths + (widths.max(initial=0) - widths) / max(cells, 1) ** 0.5)
+
+
+def _by_channel(value: Array) -> Array:
+    """Of one sample. A tensor with no axis 1 is one channel."""
+    if value.ndim < 3 or not value.size:
+        return value.reshape(value.shape[2] if value.ndim > 2 else 1, -1 if value.size else 0)
+    return value.swapaxes(0, 2).reshape(value.shape[2], -1)

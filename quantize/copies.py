@@ -44,9 +44,6 @@ def run_copy(step: KpuCopy, maps: Array, pad_code: int = 0) -> Array:
 
 
 def pooled(maps: Array, pool: PoolType) -> Array:
-    if truncates(pool):
-        # Storing a mean as a code truncates it, as the chip does.
-        return kpu_pool(maps.astype(np.float32, copy=False), pool).astype(maps.dtype, copy=False)
     if pool != PoolType.MAX_2_STRIDE_1:
         return kpu_pool(maps, pool)
     rows = maps.copy()
@@ -55,7 +52,3 @@ def pooled(maps: Array, pool: PoolType) -> Array:
     np.maximum(rows.reshape(-1)[:-1], rows.reshape(-1)[1:], out=result.reshape(-1)[:-1])
     result[..., -1] = rows[..., -1]
     return result
-
-
-def truncates(pool: PoolType) -> bool:
-    return pool.kind == "mean"

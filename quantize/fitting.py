@@ -11,7 +11,7 @@ from kpuc.quantize.grid import Grid
 from kpuc.quantize.grid_choice import pad_code
 from kpuc.quantize.lanes import blend_sums, fit_lanes, half_parabola, run_squares, squares_sums
 from kpuc.quantize.layers import ConvJob, fit_convolution, run_fitted
-from kpuc.quantize.observe import Observer, run_totals
+from kpuc.quantize.observe import Observer
 from kpuc.quantize.program import KpuParameters
 from kpuc.quantize.sharing import NO_SLOT, Sharing
 from kpuc.quantize.tables import IDENTITY, Segments, Transfer, curve_transfer, rectifier_transfer
@@ -123,12 +123,6 @@ class Fitter:
 
     def _dequantize(self, step: Dequantize, codes: Array) -> Array:
         grid = self.grids[step]
-        if step in self._observer.run_means and self._techniques.bias_correction:
-            # A mean pool truncates. Where a layer reads it, that layer's bias makes up for it.
-            mean_code = run_totals(step, codes, self._sharing.real_cells[step]) / len(codes)
-            loss = self._observer.run_means[step] / grid.scale + grid.zero - mean_code
-            truncated = self._sharing.truncated[self._sharing.read[step]]
-            grid = replace(grid, zero=grid.zero - np.where(truncated, np.clip(loss, 0, 2), 0))
         if self._program.target.version == 4:
             grid = replace(grid, zero=np.rint(grid.zero))
         self.grids[step] = grid

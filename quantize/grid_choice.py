@@ -42,7 +42,7 @@ def solve_grids(sharing: Sharing, plan: SlotRanges, fixed: Mapping[Layer, Grid])
         zero[slots] = shared
         scale[slots] = np.maximum(below / max(shared, 1), above / max(255 - shared, 1))
     scale, zero = np.where(given, given_scale, scale), np.where(given, given_zero, zero)
-    scale[:] = proportional(sharing, scale, plan.importance)
+    scale[:] = proportional(sharing, Grid(scale, zero), plan.importance)
     for step, grid in fixed.items():
         scale[sharing.made[step]], zero[sharing.made[step]] = grid.scale, grid.zero
     scale_products(sharing, Grid(scale, zero), plan.importance)

@@ -12,10 +12,10 @@ from kpuc.toolchain.statistics import proportional_scales
 _SHARES = 2.0 ** (-np.arange(17) / 4)
 
 
-def proportional(sharing: Sharing, scale: Floats, importance: Floats) -> Floats:
+def proportional(sharing: Sharing, grids: Grid, importance: Floats) -> Floats:
     """Raises scales until those of each flat layer's operands and result are proportional, lane by lane."""
     if not sharing.lanes:
-        return scale
+        return grids.scale
     groups, lanes, systems = (Partition(sharing.count) for _ in range(3))
     sets, members = sharing.grid_sets, np.zeros(sharing.count, bool)
     for step, slots in sharing.lanes.items():
@@ -30,13 +30,21 @@ def proportional(sharing: Sharing, scale: Floats, importance: Floats) -> Floats:
         for lane in rows.T:
             lanes.join(lane)
     weight, least = np.bincount(sets, importance, sharing.count).astype(float), np.zeros(sharing.count)
-    np.maximum.at(least, sets, scale)
+    np.maximum.at(least, sets, grids.scale)
     group, lane, system = groups.labels(), lanes.labels(), systems.labels()
+    # Groups with a ceiling count as one, the first, and in units of their largest scale.
+    capped = members & sharing.capped
+    most = np.zeros(sharing.count)
+    most[group[capped]] = sharing.ceiling / np.maximum(255 - grids.zero[capped], 1)
+    units, group = np.where(most[group] > 0, most[group], 1), np.where(most[group] > 0, -1, group)
     for label in np.unique(system[members]):
         own = np.flatnonzero(members & (system == label))
         own_groups, own_lanes = (np.unique(labels[own], return_inverse=True)[1] for labels in (group, lane))
-        least[own] = proportional_scales(least[own], own_groups, own_lanes, weight[own])
-    return np.where(members[sets], least[sets], scale)
+        unit, is_capped = units[own], bool(capped[own].any())
+        least[own] = unit * proportional_scales(
+            least[own] / unit, own_groups, own_lanes, weight[own] * unit**2, first_is_capped=is_capped
+        )
+    return np.where(members[sets], least[sets], grids.scale)
 
 
 def scale_products(sharing: Sharing, grids: Grid, importance: Floats) -> None:

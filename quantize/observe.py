@@ -1,7 +1,7 @@
 """The float program's values on the calibration samples, kept in memory that does not grow with them."""
 
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from functools import partial
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from kpuc.data.samples import Samples
 from kpuc.quantize.convolution import run_convolution
 from kpuc.quantize.copies import run_copy
+from kpuc.quantize.extremes import LEAST_CHANNELS, extreme_samples, loudness, output_ends
 from kpuc.quantize.sharing import Sharing
 from kpuc.quantize.streams import peak_bytes, run_steps
 from kpuc.toolchain.chip import ceil_div
@@ -17,7 +18,7 @@ from kpuc.toolchain.ir.arrays import FLOAT_BYTES, Array, Floats
 from kpuc.toolchain.ir.expression import Expr, X
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import Input
-from kpuc.toolchain.program.crossings import Dequantize
+from kpuc.toolchain.program.crossings import CodedInput, Quantize
 from kpuc.toolchain.program.kpu_steps import KpuConv, KpuCopy
 from kpuc.toolchain.program.program import Program
 from kpuc.toolchain.program.sheet_steps import KpuLanes, junk
@@ -37,6 +38,7 @@ class Observation:
         self.lows = np.full((min(samples, _MOST_BINS), slots), np.inf, np.float32)
         self.highs = -self.lows
         """Results, by bin. The samples are dealt to the bins in turn."""
+        self.loudness = np.zeros((samples, 2), np.float32)
         random = np.random.default_rng(zlib.crc32(f"{slots} {cells}".encode()))
         count = min(cells, ceil_div(kept, fitting))
         spread = random.permutation(count) * cells // count
@@ -62,8 +64,12 @@ class Observation:
                 np.clip(values, *bounds, out=values) if (bounds := curve.clamp_bounds()) else curve(values)
             )
         bins = np.arange(first, first + len(values)) % len(self.lows)
-        self.lows[bins] = np.minimum(self.lows[bins], values.min(axis=2))
-        self.highs[bins] = np.maximum(self.highs[bins], values.max(axis=2))
+        lows, highs = values.min(axis=2), values.max(axis=2)
+        self.lows[bins], self.highs[bins] = (
+            np.minimum(self.lows[bins], lows),
+            np.maximum(self.highs[bins], highs),
+        )
+        self.loudness[first : first + len(values)] = loudness(lows, highs)
         return values
 
 
@@ -73,17 +79,27 @@ class Observer:
     def __init__(self, program: Program, sharing: Sharing, samples: Samples, fitting: int) -> None:
         self.observations: dict[Layer, Observation] = {}
         """For each step that makes codes."""
-        self.run_means: dict[Layer, Floats] = {}
-        """For each Dequantize, over the fitting samples."""
-        self._program, self._sharing, self._samples, self.fitting = program, sharing, samples, fitting
+        self._output_ends: dict[Layer, list[Floats]] = {y: [] for y in program.outputs}
+        self._program, self._sharing, self.samples, self.fitting = program, sharing, samples, fitting
         self._kept = min(_MOST_KEPT_VALUES, max(1, _KEPT_BYTES // (FLOAT_BYTES * max(1, sharing.count))))
 
     def run(self, advance: Callable[[int], None]) -> None:
         """`advance` is told how many more samples are done."""
         size = min(_MOST_BINS, max(1, _BATCH_BYTES // peak_bytes(self._program, code_bytes=FLOAT_BYTES)))
-        for index, batch in enumerate(self._samples.batches(size)):
+        for index, batch in enumerate(self.samples.batches(size)):
             run_steps(self._program, batch, partial(self._compute, index * size, len(batch[0])))
             advance(len(batch[0]))
+
+    def extreme_samples(self, fixed: Container[Layer]) -> list[int]:
+        """After the run. The `fixed` steps' grids owe nothing to the samples."""
+        feeding = self._program.feeding(KpuConv)
+        hidden = (
+            seen.loudness
+            for step, seen in self.observations.items()
+            if step in feeding and step not in fixed
+            if len(seen.mean) >= LEAST_CHANNELS or isinstance(step, CodedInput | Quantize)
+        )
+        return extreme_samples(hidden, [np.concatenate(each) for each in self._output_ends.values() if each])
 
     def _compute(self, first: int, count: int, step: Layer, inputs: Sequence[Array]) -> Array:
         if isinstance(step, KpuCopy):
@@ -99,10 +115,8 @@ class Observer:
         result = (
             inputs[0] if isinstance(step, Input) else step.compute(*inputs).astype(np.float32, copy=False)
         )
-        if isinstance(step, Dequantize) and self._sharing.truncated[self._sharing.read[step]].any():
-            fitting = result[: max(0, self.fitting - first)]
-            totals = run_totals(step, fitting, self._sharing.real_cells[step]) / self.fitting
-            self.run_means[step] = self.run_means.get(step, 0) + totals
+        if step in self._output_ends:
+            self._output_ends[step].append(np.broadcast_to(output_ends(result), (count, 3)))
         if step in self._sharing.made:
             real = self._sharing.real_cells.get(step)
             values = result[:, real] if real is not None and real.any() else result
@@ -118,16 +132,9 @@ class Observer:
     def _record(self, step: Layer, first: int, values: Floats, curve: Expr) -> Floats:
         if step not in self.observations:
             self.observations[step] = Observation(
-                *values.shape[1:], samples=len(self._samples), fitting=self.fitting, kept=self._kept
+                *values.shape[1:], samples=len(self.samples), fitting=self.fitting, kept=self._kept
             )
         return self.observations[step].add(first, values, curve)
-
-
-def run_totals(step: Dequantize, values: Array, real_cells: Array) -> Floats:
-    """Each run's mean over its real cells, summed over the samples."""
-    real = real_cells.reshape(step.runs, -1)
-    totals = np.where(real, values.sum(axis=0, dtype=float).reshape(real.shape), 0).sum(axis=1)
-    return np.asarray(totals / np.maximum(real.sum(axis=1), 1))
 
 
 def require_finite(step: Layer, observation: Observation, used: Array) -> None:

@@ -42,3 +42,5 @@ class QuantizedProgram:
     Lookup and each Pad of codes. Zeros are whole for Quantize and Pad, and in v4 for Dequantize."""
     lookups: Mapping[Layer, Ints] = field(default_factory=dict)
     """The 256 codes of each Lookup."""
+    discounted: tuple[str, ...] = ()
+    """The names of the extreme samples, which set no range."""

@@ -1,6 +1,6 @@
 """From a float Program to all of its integers."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -37,7 +37,7 @@ def quantize(
     generated: bool = False,
     techniques: Techniques = ALL_TECHNIQUES,
 ) -> QuantizedProgram:
-    """Ranges come from all samples. Weights are then fitted on as many of them as pay.
+    """Ranges come from all samples but the extreme ones. Weights are then fitted on as many of them as pay.
 
     `input_grids` has the CodedInputs whose grids are fixed. `progress` is given the work done and its
     total. `generated` says that the samples only resemble the model's real input.
@@ -59,17 +59,32 @@ def quantize(
 
     # BLAS adds in an order that depends on its thread count. Junk cells may hold any number.
     with threadpool_limits(1), np.errstate(all="ignore"):
-        uneven = {*input_grids, *_with_unlike_planes(program, samples)}
-        sharing = Sharing(program, uneven)
-        fitting = _fitting_count(program, len(samples))
-        samples = _spread_first(samples, fitting)
-        observer = Observer(program, sharing, samples, fitting)
-        observer.run(lambda count: advance(count * len(program.layers)))
+        sharing, observer = _observed(
+            program, samples, input_grids, lambda count: advance(count * len(program.layers))
+        )
+        extreme = observer.extreme_samples(input_grids) if techniques.discounting and not generated else []
+        discounted = tuple(sorted(observer.samples.names[index] for index in extreme))
+        if extreme:
+            usual = observer.samples.without(extreme)
+            del observer
+            sharing, observer = _observed(program, usual, input_grids, lambda _: None)
         plan = SlotRanges(program, sharing, observer.observations, techniques, generated=generated)
         slots = solve_grids(sharing, plan, _fixed_grids(program, observer, input_grids))
         fitter = Fitter(program, sharing, observer, slots, plan.importance, techniques)
-        run_steps(program, samples.batch(range(fitting)), fit)
-    return QuantizedProgram(program=program, kpu=fitter.kpu, grids=fitter.grids, lookups=fitter.lookups)
+        run_steps(program, observer.samples.batch(range(observer.fitting)), fit)
+    return QuantizedProgram(
+        program=program, kpu=fitter.kpu, grids=fitter.grids, lookups=fitter.lookups, discounted=discounted
+    )
+
+
+def _observed(
+    program: Program, samples: Samples, fixed: Iterable[Layer], advance: Callable[[int], None]
+) -> tuple[Sharing, Observer]:
+    sharing = Sharing(program, {*fixed, *_with_unlike_planes(program, samples)})
+    fitting = _fitting_count(program, len(samples))
+    observer = Observer(program, sharing, _spread_first(samples, fitting), fitting)
+    observer.run(advance)
+    return sharing, observer
 
 
 def _with_unlike_planes(program: Program, samples: Samples) -> list[Layer]:

@@ -64,6 +64,10 @@ def choose_ranges(
     halves = ranks % 2 == 0, ranks % 2 == 1
     for fit, check in (halves, halves[::-1]) if len(ranks) > 1 else ():
         costs += (below.clipping(fit, check)[:, :, None] + above.clipping(fit, check)[:, None]) / 2
+    if evidence.caution.max() > 1:
+        # A peak in one sample alone is clipped by every candidate of the other half, so it tips none of them.
+        whole = np.ones(len(ranks), bool)
+        costs += below.clipping(whole, whole)[:, :, None] + above.clipping(whole, whole)[:, None]
     if len(shares) > 1:
         for share, cost in enumerate(costs):
             lower, upper = np.unravel_index(cost.argmin(), cost.shape)

@@ -9,7 +9,6 @@ from collections.abc import Container, Iterable, Sequence
 import numpy as np
 
 from kpuc.quantize.convolution import taps
-from kpuc.quantize.copies import truncates
 from kpuc.quantize.streams import run_steps
 from kpuc.toolchain.ir.arrays import Array, Ints
 from kpuc.toolchain.ir.layer import Layer
@@ -79,10 +78,11 @@ class Sharing:
         """Those whose results may take whatever scales their operands' give them."""
         self.free_gates: set[Layer] = set()
         """Those of them whose gate no other layer depends on for its scales."""
+        self.capped = np.zeros(self.count, bool)
+        """The slots in lanes whose ranges may not pass `ceiling`, as ReLU6's may not pass 6."""
+        self.ceiling = math.inf
         self.zero_is_code = np.zeros(self.count, bool)
         self.zero_is_whole = np.zeros(self.count, bool)
-        self.truncated = np.zeros(self.count, bool)
-        """Whether the codes may pass through a mean pool, which lowers them."""
         self._program = program
         self._grids, self._zeros = Partition(self.count), Partition(self.count)
         run_steps(program, [_FLOATS] * len(program.inputs), self._tags)
@@ -134,7 +134,6 @@ class Sharing:
             read[weighted[:, index], index] = self._one_slot_each(seen.reshape(len(seen), tap[0].size))
         outside = [tap.any() for tap in taps(step, np.zeros(tags.shape[1:], bool), True)]
         self._pad_with_zero(step, read[:, outside])
-        self.truncated[self.made[step]] = truncates(step.pool)
         return self._own_tags(step)
 
     def _lane_tags(self, step: KpuLanes, tags: Array) -> Array:
@@ -182,7 +181,6 @@ class Sharing:
         read[used] = self._one_slot_each(tags.reshape(tags.shape[1], -1)[step.picks[used]])
         if step.fill == "zero" and any(step.offset):
             self._pad_with_zero(step, read)
-        self.truncated[read[read != NO_SLOT]] |= truncates(step.pool)
         # Junk spreads through a pool, as NaN does.
         real = step.compute(np.where(tags >= _FIRST_TAG, np.float32(0), np.float32("nan"))) <= 0
         return np.where(real & (read != NO_SLOT)[:, None, None], read[:, None, None] + _FIRST_TAG, 0).astype(
@@ -240,6 +238,7 @@ class Sharing:
             tied[lanes[lanes != NO_SLOT]] = True
             if isinstance(step, KpuProduct):
                 self._join_grids(lanes[-2])
+        sharing_grids = self._tied()
         for step, slots in self.made.items():
             if step in uneven:
                 self.rectifiers[step] = Rectifier(1, 1)
@@ -248,8 +247,13 @@ class Sharing:
             if not isinstance(step, KpuCurved):
                 continue
             rectifier = None if step.known_range else as_rectifier(step.curve)
-            # Another layer's range could stretch a tied channel past the ceiling.
-            if rectifier is None or (math.isfinite(rectifier.ceiling) and tied[slots].any()):
+            if rectifier and math.isfinite(rectifier.ceiling) and tied[slots].any():
+                # A ceiling is code 255 at most. Scales that are only proportional can be kept below it.
+                if sharing_grids[slots].any() or (self.capped.any() and rectifier.ceiling != self.ceiling):
+                    rectifier = None
+                else:
+                    self.capped[slots], self.ceiling = True, rectifier.ceiling
+            if rectifier is None:
                 self._join_grids(self.slots(step))
                 self.zero_is_whole[slots] = True
                 continue

@@ -11,6 +11,7 @@ class Techniques:
     weight_scale_search: bool = True
     channel_scales: bool = True
     range_search: bool = True
+    discounting: bool = True
     fitted_tables: bool = True
 
 

@@ -105,7 +105,7 @@ PASSES = (
     Pass("drop-channels", "simplify", lambda g, c: c.tidied(g, drop_idle_channels(g))),
     Pass("normalise", "simplify", _normalise, _quantized),
     Pass("even-planes", "pixels", _even_planes, _quantized),
-    Pass("split-by-range", "ranges", lambda g, c: split_by_range(g, c.statistics), _quantized),
+    Pass("split-by-range", "ranges", lambda g, c: split_by_range(g, c.statistics, c.quotes), _quantized),
     Pass("phases", "lower", lambda g, _: with_phases(g), _quantized),
     Pass("stripes", "lower", lambda g, c: in_stripes(g, c.splitting.stripe_lines), _quantized),
     Pass("l2-layers", "lower", lambda g, _: with_l2_layers(g), _v3),

@@ -5,7 +5,7 @@ import math
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Self
 
 import numpy as np
@@ -25,6 +25,7 @@ class Samples:
     def __init__(self, specs: tuple[InputSpec, ...], samples: Iterable[Sample]) -> None:
         self.specs = specs
         self._store = _Store()
+        self.names: list[str] = []
         self._places = [self._keep(sample) for sample in samples]
         self.is_pixels = tuple(
             all(places[index][0] != "tensor" for places in self._places) for index in range(len(specs))
@@ -54,8 +55,12 @@ class Samples:
     def subset(self, indices: Iterable[int]) -> Self:
         """Some of the samples, sharing their storage."""
         part = copy.copy(self)
-        part._places = [self._places[index] for index in indices]
+        chosen = list(indices)
+        part._places, part.names = [self._places[i] for i in chosen], [self.names[i] for i in chosen]
         return part
+
+    def without(self, indices: Collection[int]) -> Self:
+        return self.subset(index for index in range(len(self)) if index not in indices)
 
     def spread(self, most: int) -> Self:
         return self.subset(self.spread_indices(most))
@@ -71,6 +76,7 @@ class Samples:
     def _keep(self, sample: Sample) -> Sequence[tuple[Kind, int]]:
         if not all(np.isfinite(value.array).all() for value in sample.values):
             raise DataError(f"{sample.name} holds NaN or infinity", "Remove or mend that sample.")
+        self.names.append(sample.name)
         return [(value.kind, self._store.append(value.array.tobytes())) for value in sample.values]
 
     def _values(self, index: int) -> tuple[InputArray, ...]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from kpuc.data.samples import Samples
 from kpuc.driver.candidates import THRIFTS, Candidate, NothingFits, best_candidate
+from kpuc.driver.goals import rounding_price
 from kpuc.driver.heads import head_exchange, planned_layout
 from kpuc.driver.joining import needs_joining, with_joined_outputs
 from kpuc.driver.options import BuildOptions
@@ -97,7 +98,9 @@ def planned(
     attempts = [(graph, context, targets, THRIFTS if options.from_flash else THRIFTS[-1:])]
     if samples is not None:
         report("Lowering", 0, 1)
-        context = replace(context, statistics=calibrate(graph, samples))
+        price = rounding_price(graph, context.target)
+        targets = [[replace(each, us_per_rounding=price) for each in rivals] for rivals in targets]
+        context = replace(context, target=targets[0][-1], statistics=calibrate(graph, samples))
         graph = run_passes(graph, "ranges", context) if options.split_ranges else graph
         if not load_samples and not any(isinstance(layer, KnownRange) for layer in graph.layers):
             warnings.append(_no_dataset_warning(specs))

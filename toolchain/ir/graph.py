@@ -39,6 +39,10 @@ class Graph:
                 readers[x].append(layer)
         return readers
 
+    def feeding(self, kind: type[Layer]) -> set[Layer]:
+        """The layers that have one of this kind somewhere after them."""
+        return set(upstream(x for layer in self.layers if isinstance(layer, kind) for x in layer.inputs))
+
     def rebuilt(self, change: Callable[[Layer, Layer], Layer]) -> Self:
         """Replace each layer, in order, by `change(layer, the layer on its new operands)`."""
         new: dict[Layer, Layer] = {x: x for x in self.inputs}

@@ -12,7 +12,7 @@ from typing import Any, Self, dataclass_transform
 
 import numpy as np
 
-from kpuc.toolchain.ir.arrays import Array, Shape, shape_text
+from kpuc.toolchain.ir.arrays import Array, Ints, Shape, shape_text
 
 # A chain that folds into one layer would otherwise copy ever longer lists.
 MOST_ORIGINS = 8
@@ -42,6 +42,8 @@ class Layer(_Node):
     """The model's nodes whose work this does."""
     tensor: str = ""
     """The model's name for the value, where it has one."""
+    tensor_channels: Ints | None = field(default=None, compare=False)
+    """Which of that tensor's channels it holds, if not all of them in order."""
     shape: Shape = field(init=False)
 
     def __post_init__(self) -> None:

@@ -1,7 +1,8 @@
-"""Splits a layer whose channels must share one table, and so one scale, into groups of like range."""
+"""Spends device time where it takes most noise from the outputs, at the target's price for a rounding.
 
-from collections import defaultdict
-from dataclasses import replace
+A layer whose channels must share one table, and so one scale, is split into groups of like range. The
+channels that do most harm are carried as several planes.
+"""
 
 import numpy as np
 
@@ -9,140 +10,137 @@ from kpuc.toolchain.chip import CHANNELS, channels_per_line
 from kpuc.toolchain.ir.arrays import Floats, Ints
 from kpuc.toolchain.ir.graph import Graph
 from kpuc.toolchain.ir.layer import Layer
-from kpuc.toolchain.ir.layers import Binary, Conv, Curve, KnownRange, Pool, Reduce
-from kpuc.toolchain.ir.moves import Concat, Gather, Nearest
+from kpuc.toolchain.ir.layers import Conv, KnownRange
 from kpuc.toolchain.ir.rectifiers import as_rectifier
-from kpuc.toolchain.statistics import Statistics
+from kpuc.toolchain.lowering.quotes import Quotes
+from kpuc.toolchain.rewrites.plane_costs import PlaneCosts, PlaneQuote, layers_per_group, least_layer_us
+from kpuc.toolchain.rewrites.planes import Group, curve_of, in_groups, maker_of
+from kpuc.toolchain.statistics import ChannelRanges, Statistics, is_rounded
 
-_MOST_GROUPS = 4
-_GROUP_MULTIPLE = channels_per_line(1)
-# A group must remove this much squared error from the next layer's sums, as a share of their squared range.
-_LEAST_GAIN = 4e-6
-# ...and this share of what the groups before it left.
-_LEAST_SHARE = 0.15
-# A large depthwise kernel takes a dozen layers for each of its groups, and for each that it reads.
-_LEAST_COSTLY_GAIN = 1e-4
+_MOST_GROUPS = 8
+_PLANE_COUNTS = (2, 3, 4)
+# Most values lie near zero, so each stretch is this much longer than the one before it.
+_GROWTH = 1.5
+# Finer planes leave their readers' weights coarser, and that noise does not go.
+_NOISE_THAT_STAYS = 0.1
 
 
-def split_by_range(graph: Graph, statistics: Statistics) -> Graph:
+def split_by_range(graph: Graph, statistics: Statistics, quotes: Quotes, *, planes: bool = False) -> Graph:
     """The same function. Each group is a Conv and a Curve; a Concat and a Gather restore the order."""
-    importance = _importance(graph, statistics)
-    groups: dict[Layer, Ints] = {}
+    target, costs = quotes.target, PlaneCosts(graph, statistics, quotes)
+    layer_roundings = least_layer_us(target) / target.us_per_rounding
+    groups: dict[Layer, list[Group]] = {}
     orders: dict[Layer, Ints] = {}
     for layer in graph.layers:
-        if not isinstance(layer, Curve) or as_rectifier(layer.function) or layer not in statistics:
+        maker = maker_of(graph, layer)
+        if maker is None or not is_rounded(graph, layer):
             continue
-        conv = _own_conv(graph, layer)
-        if conv is None or any(isinstance(reader, KnownRange) for reader in graph.readers[layer]):
+        if any(isinstance(reader, KnownRange) for reader in graph.readers[layer]):
             continue
-        if graph.readers[layer] and all(isinstance(reader, Reduce) for reader in graph.readers[layer]):
-            continue  # Rounding errors cancel in a mean.
         # A depthwise group must read neighbouring channels, so it has to decide their order.
-        if conv.groups > 1 and not (_is_plain_depthwise(conv) and _can_reorder(graph, conv.x, orders)):
-            continue
-        costly = any(map(_is_large_depthwise, (conv, *graph.readers[layer])))
-        labels = _group_labels(_widths(statistics, layer), importance[layer], costly=costly)
-        if labels.any():
-            groups[layer] = labels
-            if conv.groups > 1:
-                orders[conv.x] = labels
-
-    def change(old: Layer, new: Layer) -> Layer:
-        if old not in groups and old not in orders:
-            return new
-        same = np.zeros(old.shape[1], np.int64)
-        return _split(new, groups.get(old, same), orders.get(old, same))
-
-    return graph.rebuilt(change) if groups else graph
-
-
-def _own_conv(graph: Graph, layer: Layer) -> Conv | None:
-    if isinstance(layer, Curve) and isinstance(layer.x, Conv) and graph.uses[layer.x] == 1:
-        return layer.x
-    return None
-
-
-def _is_plain_depthwise(conv: Conv) -> bool:
-    return conv.is_depthwise and conv.groups == conv.shape[1]
+        is_depthwise = isinstance(maker, Conv) and maker.groups > 1
+        source = maker_of(graph, maker.inputs[0]) if is_depthwise else maker
+        divisible = (
+            isinstance(source, Conv)
+            and source.groups == 1
+            and not (is_depthwise and maker.inputs[0] in orders)
+        )
+        ranges = statistics[layer]
+        multiple = channels_per_line(layer.shape[3] // 2) if divisible else layer.shape[1]
+        found = [Group(np.arange(layer.shape[1]))]
+        if divisible and not as_rectifier(curve_of(layer)):
+            layers = sum(map(layers_per_group, (maker, *graph.readers[layer])))
+            found = [Group(each) for each in _like_ranges(ranges, multiple, layer_roundings * layers)]
+        if planes and ranges.rounding_noise() > 2 * layer_roundings and (quote := costs.of(layer, maker)):
+            price = target.us_per_rounding
+            found = [new for old in found for new in _with_planes(layer, ranges, old, quote, multiple, price)]
+        if len(found) > 1 or found[0].cuts is not None:
+            groups[layer] = found
+        if len(found) > 1 and is_depthwise:
+            orders[maker.inputs[0]] = np.argsort(np.concatenate([group.channels for group in found]))
+    for layer, ranks in orders.items():
+        groups[layer] = [_sorted(group, ranks) for group in groups.get(layer, [Group(np.arange(len(ranks)))])]
+    return in_groups(graph, groups) if groups else graph
 
 
-def _is_large_depthwise(layer: Layer) -> bool:
-    return isinstance(layer, Conv) and layer.groups > 1 and max(map(layer.window.span, (0, 1))) > 3
+def _sorted(group: Group, ranks: Ints) -> Group:
+    order = np.argsort(ranks[group.channels])
+    return Group(group.channels[order], None if group.cuts is None else group.cuts[order])
 
 
-def _can_reorder(graph: Graph, layer: Layer, orders: dict[Layer, Ints]) -> bool:
-    conv = layer if isinstance(layer, Conv) else _own_conv(graph, layer)
-    return conv is not None and conv.groups == 1 and layer not in orders
-
-
-def _split(layer: Layer, labels: Ints, order_within: Ints) -> Layer:
-    conv = layer.x if isinstance(layer, Curve) else layer
-    assert isinstance(conv, Conv)
-    order = np.lexsort((order_within, labels))
-    parts: list[Layer] = []
-    for channels in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1):
-        x = conv.x if conv.groups == 1 else Gather(x=conv.x, axis=1, indices=channels, origin=conv.origin)
-        part = replace(conv, x=x, weights=conv.weights[channels], bias=conv.bias[channels], tensor="")
-        parts.append(replace(layer, x=part, tensor="") if isinstance(layer, Curve) else part)
-    joined = parts[0] if len(parts) == 1 else Concat(parts=tuple(parts), axis=1, origin=layer.origin)
-    return Gather(x=joined, axis=1, indices=np.argsort(order), origin=layer.origin, tensor=layer.tensor)
-
-
-def _group_labels(widths: Floats, importance: Floats, *, costly: bool) -> Ints:
+def _like_ranges(ranges: ChannelRanges, multiple: int, least_gain: float) -> list[Ints]:
     """Cuts the channels, sorted by range, where the rounding error left is least."""
+    widths = ranges.widths
     order = np.argsort(-widths, kind="stable")
-    cuts = np.append(
-        np.arange(0, len(widths), _GROUP_MULTIPLE * (1 + len(widths) // CHANNELS.most)), len(widths)
-    )
-    weight = np.append(0, importance[order].cumsum())[cuts]
+    cuts = np.append(np.arange(0, len(widths), multiple * (1 + len(widths) // CHANNELS.most)), len(widths))
+    weight = np.append(0, ranges.sensitivity[order].cumsum())[cuts]
     noise = np.append(widths[order][cuts[:-1]] / 255, 0) ** 2 / 12
     costs = np.where(cuts[:, None] < cuts, noise[:, None] * (weight - weight[:, None]), np.inf)
     best, starts = costs[0], []
-    most_groups, least_gain = (_MOST_GROUPS, _LEAST_COSTLY_GAIN) if costly else (_MOST_GROUPS, _LEAST_GAIN)
-    for _ in range(most_groups - 1):
+    for _ in range(_MOST_GROUPS - 1):
         options = best[:, None] + costs
-        if not best[-1] - options[:, -1].min() > max(least_gain, _LEAST_SHARE * best[-1]):
+        if not best[-1] - options[:, -1].min() > least_gain:
             break
         best = options.min(axis=0)
         starts.append(options.argmin(axis=0))
-    labels, end = np.zeros(len(widths), np.int64), -1
+    ends = [len(cuts) - 1]
     for start in reversed(starts):
-        end = int(start[end])
-        labels[order[cuts[end] :]] += 1
-    return labels
+        ends.append(int(start[ends[-1]]))
+    return [np.sort(channels) for channels in np.split(order, cuts[ends[:0:-1]])]
 
 
-def _importance(graph: Graph, statistics: Statistics) -> dict[Layer, Floats]:
-    """What a unit of squared error in each channel does to the sums of the next convolutions."""
-    shares: dict[Layer, list[Floats]] = defaultdict(list)
-    importance: dict[Layer, Floats] = {}
-    for layer in reversed(graph.layers):
-        if layer not in statistics or len(layer.shape) != 4:
-            continue
-        widths = _widths(statistics, layer)
-        own = np.full(len(widths), 1 / (len(widths) * widths.max() ** 2))
-        importance[layer] = found = np.sum(shares.pop(layer, [own]), axis=0)
-        match layer:
-            case Conv():
-                rows = 1 / (len(widths) * np.maximum(widths, 0.05 * np.median(widths)) ** 2)
-                squares = np.square(layer.weights, dtype=float).sum(axis=(2, 3)) * rows[:, None]
-                shares[layer.x].append(
-                    squares.reshape(layer.groups, -1, squares.shape[1]).sum(axis=1).ravel()
-                )
-            case Concat(axis=1):
-                ends = np.cumsum([part.shape[1] for part in layer.parts])
-                for part, share in zip(layer.parts, np.split(found, ends[:-1]), strict=True):
-                    shares[part].append(share)
-            case Gather(axis=1):
-                shares[layer.x].append(np.bincount(layer.indices, found, layer.x.shape[1]).astype(float))
-            case Binary() | Pool() | Nearest() | Reduce():
-                for x in layer.inputs:
-                    if x.shape[1] == len(found):
-                        shares[x].append(found)
-    return importance
+def _with_planes(
+    layer: Layer, ranges: ChannelRanges, group: Group, quote: PlaneQuote, multiple: int, price: float
+) -> list[Group]:
+    """The group as it is, or with the channels that repay it set apart and cut."""
+    rectifier, channels = as_rectifier(curve_of(layer)), group.channels
+    low, high, widths = (
+        np.minimum(ranges.low, 0)[channels],
+        np.maximum(ranges.high, 0)[channels],
+        ranges.widths[channels],
+    )
+    is_signed = bool(rectifier and rectifier.left_slope)
+    if rectifier is None:
+        low, high, widths = (np.full(len(channels), end) for end in (low.min(), high.max(), widths.max()))
+    elif rectifier.right_slope <= 0 or (is_signed and quote.takes_maximum):
+        return [group]
+    # A sleepy channel is cut as if it had the range that it is likely to show.
+    high = (
+        np.maximum(high, np.minimum(widths + low, rectifier.ceiling if rectifier else np.inf)) + 1e-3 * widths
+    )
+    low = low - 1e-3 * widths * is_signed
+    noise = ranges.sensitivity[channels] * np.square(widths / 255) / 12 + quote.later_roundings[channels]
+    whole_only = rectifier is None or (is_signed and quote.shares_zero)
+    sizes = np.append(np.arange(multiple, 0 if whole_only else len(channels), multiple), len(channels))
+    best, result = 0.0, [group]
+    for count in _PLANE_COUNTS:
+        ends = _ends(
+            low, np.minimum(high, rectifier.ceiling if rectifier else np.inf), count, signed=is_signed
+        )
+        left = np.square(np.diff(ends)).mean(axis=1) / np.square(high - low) + _NOISE_THAT_STAYS
+        gains = price * noise * (1 - left) - quote.first_us[channels] - (count - 1) * quote.each_us[channels]
+        order = np.argsort(-gains, kind="stable")
+        totals = (
+            gains[order].cumsum()[sizes - 1]
+            - quote.fixed_us
+            - (count - (sizes == len(channels))) * quote.layer_us
+        )
+        if totals.max() > best:
+            best, (chosen, rest) = totals.max(), map(np.sort, np.split(order, [sizes[totals.argmax()]]))
+            result = [Group(channels[rest])] * bool(len(rest)) + [Group(channels[chosen], ends[chosen, 1:-1])]
+    return result
 
 
-def _widths(statistics: Statistics, layer: Layer) -> Floats:
-    ranges = statistics[layer]
-    widths = np.nan_to_num(np.maximum(ranges.high, 0) - np.minimum(ranges.low, 0))
-    return np.asarray(np.clip(widths, 1e-12, 1e12), float)
+def _ends(low: Floats, high: Floats, count: int, *, signed: bool) -> Floats:
+    """Channels × the ends of `count` stretches. With `signed`, zero is among them."""
+
+    def outwards(stretches: int) -> Floats:
+        lengths = _GROWTH ** np.arange(stretches)
+        return np.asarray(lengths.cumsum() / lengths.sum())
+
+    if not signed:
+        return np.column_stack([low, high[:, None] * outwards(count)])
+    below = int(np.clip(round(count * low.sum() / (low.sum() - high.sum())), 1, count - 1))
+    return np.column_stack(
+        [low[:, None] * outwards(below)[::-1], 0 * low, high[:, None] * outwards(count - below)]
+    )

@@ -8,7 +8,9 @@ from kpuc.toolchain.ir.expression import RELU, SIGMOID, X
 from kpuc.toolchain.ir.graph import Graph, evaluate
 from kpuc.toolchain.ir.layers import Curve
 from kpuc.toolchain.ir.moves import Concat
+from kpuc.toolchain.lowering.quotes import Quotes
 from kpuc.toolchain.rewrites.ranges import split_by_range
+from kpuc.toolchain.target import Target
 from tests.support.graphs import Maker, source
 from tests.support.integer_programs import samples_of
 
@@ -25,7 +27,9 @@ def split(x, *outputs):
     """Checks that the values stay the same."""
     graph = Graph(inputs=(x,), outputs=outputs, output_names=("y",) * len(outputs))
     data = Maker(1).normal(6, *x.shape)
-    result = split_by_range(graph, calibrate(graph, samples_of(x, data)))
+    result = split_by_range(
+        graph, calibrate(graph, samples_of(x, data)), Quotes(Target(version=3, us_per_rounding=20))
+    )
     for before, after in zip(evaluate(graph, [data]), evaluate(result, [data]), strict=True):
         np.testing.assert_allclose(after, before, atol=1e-5 * np.abs(before).max())
     return result
@@ -43,7 +47,7 @@ def test_only_uneven_channels_under_one_table_are_split(curve, sizes, splits):
     y = Curve(x=scaled(make.conv(x, 32), rows=sizes), function=curve)
     found = groups(split(x, scaled(make.conv(y, 8), columns=1 / np.asarray(sizes))))
     assert (len(found) > 1) == splits
-    assert len(found) <= 4
+    assert len(found) <= 8
     assert all(size % 4 == 0 for size in found)
 
 

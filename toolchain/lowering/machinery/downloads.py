@@ -130,6 +130,12 @@ def _tensor_by_tensor(
     count = 0
     for tensor, channels in x.tensors.items():
         for codes, where in pieces(b, x, tensor, channels):
+            if x.rows.length == 1 < x.columns.length and len(where) == len(x.planes) == len(channels):
+                planes = np.array([where[plane.channel] for plane in x.planes])
+                if (np.diff(planes) != 1).any():  # One pass both crops the rows and puts them in order.
+                    starts = (planes * codes.shape[1] + x.rows.first) * codes.shape[2]
+                    cells = starts[None, :, None, None] + np.array(x.columns.valid)
+                    return _in_order(b, [reshape(codes, (codes.size,))], cells)
             kept = range(min(where.values()), max(where.values()) + 1)
             parts.append(_cropped(b, codes, kept, x))
             places |= {Plane(tensor, old): count + new - kept.start for old, new in where.items()}

@@ -38,10 +38,12 @@ def labelled(x: Map, layer: Layer) -> Map:
     """Record in the map's own layers which of the model's tensors they now hold."""
     if not x.exclusive or layer.shape[1:2] != x.shape[:1]:
         return x
+    some = layer.tensor_channels
+    numbers = some.tolist() if some is not None and len(some) == len(x.planes) else range(len(x.planes))
 
     def label(conv: KpuCurved) -> KpuCurved:
         channels = np.full(conv.shape[0], UNUSED)
-        for index, plane in enumerate(x.planes):
+        for index, plane in zip(numbers, x.planes, strict=True):
             if plane.tensor is conv:
                 channels[plane.channel] = index
         origin = merged_origins(conv.origin, layer.origin)
@@ -49,6 +51,13 @@ def labelled(x: Map, layer: Layer) -> Map:
         return replace(conv, channels=channels, origin=origin, tensor=layer.tensor if is_whole else "")
 
     return _changed(x, label)
+
+
+def with_roundings(x: Map, roundings: float) -> Map:
+    """The map's own layers are charged with this much more noise."""
+    if not roundings or not x.exclusive:
+        return x
+    return _changed(x, lambda conv: replace(conv, roundings=conv.roundings + roundings / len(x.tensors)))
 
 
 def _can_take(x: Map, tensor: KpuStep, function: Expr) -> bool:

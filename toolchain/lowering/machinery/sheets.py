@@ -33,7 +33,7 @@ RECASTING = (
     *(Pattern.NEIGHBOURS, Pattern.CHANNEL_RANGE, Pattern.ROW_RANGE, Pattern.SHARED_TENSOR),
 )
 """What layers over sheets do between them."""
-_PIECE_SIZES = tuple(
+_PIECE_SIZES = sorted(
     factor << power for power in range(2, 11) for factor in (1, 3) if factor << power <= 1024
 )
 

@@ -22,6 +22,7 @@ from kpuc.toolchain.lowering.machinery.reframing import compact, in_one_frame, j
 from kpuc.toolchain.lowering.machinery.spreading import spread
 from kpuc.toolchain.lowering.machinery.values import Value, map_shape
 from kpuc.toolchain.program.crossings import Quantize
+from kpuc.toolchain.program.kpu_steps import Upload
 from kpuc.toolchain.statistics import proportional_scales
 
 # The widest map of which four channels share a line.
@@ -62,6 +63,9 @@ def binary(b: Builder, layer: Binary, operands: Sequence[Value]) -> Map:
         operand = partial(arranged_like, b, other_map)
     else:
         whole = compact(b, x.as_map(b))
+        # A stride that has to cross main memory is left to a later layer, which may have fewer channels.
+        if layer.op == "mul" and any(isinstance(tensor, Upload) for tensor in whole.tensors):
+            whole = x.as_map(b)
         cell = _for_each_channel(_in_narrow_frame(b, other.as_map(b)), whole)
         operand, other_map = partial(spread, b, cell, whole, finer=layer.op == "mul"), None
     if layer.op == "mul":
@@ -98,12 +102,15 @@ def _for_each_channel(x: Map, like: Map) -> Map:
 
 
 def _tying_noise(b: Builder, layer: Binary) -> float:
-    """By the ranges that calibration measured: how much coarser proportional scales are, in roundings."""
-    ranges = [b.ranges.get(x.tensor) for x in (layer, *layer.inputs)]
-    if any(each is None or each.low.shape != layer.shape[1:2] for each in ranges):
+    """By what calibration measured: the roundings that proportional scales add, being coarser."""
+    found = [b.ranges.get(x.tensor) for x in (layer, *layer.inputs)]
+    ranges = [each for each in found if each and each.low.shape == layer.shape[1:2]]
+    if len(ranges) < len(found):
         return _USUAL_ROUNDINGS
-    widths = np.array([np.maximum(each.high, 0) - np.minimum(each.low, 0) for each in ranges if each], float)
-    widths = np.clip(np.nan_to_num(widths), 1e-9, 1e9)
+    widths = np.array([each.widths for each in ranges])
     groups, lanes = np.indices(widths.shape).reshape(2, -1)
-    tied = proportional_scales(widths.ravel(), groups, lanes, np.ones(widths.size))
-    return float((np.square(tied).sum() - np.square(widths).sum()) / np.square(widths[0]).sum())
+    sensitivity = np.concatenate([each.sensitivity for each in ranges])
+    tied = proportional_scales(widths.ravel(), groups, lanes, sensitivity).reshape(widths.shape)
+    return sum(
+        each.rounding_noise(own) - each.rounding_noise() for each, own in zip(ranges, tied, strict=True)
+    )

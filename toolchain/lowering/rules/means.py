@@ -1,13 +1,19 @@
 """The mean of each whole plane, on tall views."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from kpuc.toolchain.chip import LINE_BYTES, ceil_div, channels_per_line, round_up
 from kpuc.toolchain.ir.arrays import Ints
+from kpuc.toolchain.ir.layers import Reduce
 from kpuc.toolchain.ir.windows import Window
 from kpuc.toolchain.lowering.machinery.builder import Builder, Unavailable
+from kpuc.toolchain.lowering.machinery.fusing import with_roundings
+from kpuc.toolchain.lowering.machinery.lanes import flat_sum
 from kpuc.toolchain.lowering.machinery.linear import scaled
 from kpuc.toolchain.lowering.machinery.maps import Map, Plane
+from kpuc.toolchain.lowering.machinery.reframing import reframed
 from kpuc.toolchain.lowering.machinery.sheets import as_planes, as_sheets, blended, sheet_rows
 from kpuc.toolchain.lowering.machinery.views import side_by_side, span_over
 from kpuc.toolchain.lowering.rules.pooling import box_filtered
@@ -15,24 +21,91 @@ from kpuc.toolchain.lowering.rules.pooling import box_filtered
 # A kernel reaches one cell further with each layer, so longer sides are better halved first.
 MOST_SIDE = 32
 _KERNEL_SIDE = 3
+_MOST_KERNELS_SIDE = 14
+_MOST_SUMMED_SIDE = 8
 
 
-def whole_means(b: Builder, x: Map, coarseness: float) -> Map:
+class MeanNoise(NamedTuple):
+    """In roundings."""
+
+    on_map_grids: float = 4.0
+    """Of rounding the mean to the codes of the map that it is taken from."""
+    on_own_grids: float = 1.0
+    of_result: float = 0.0
+    """Of ending on the KPU at all. That is more than the CPU's only if nothing else would round the mean."""
+
+    @property
+    def on_line_grids(self) -> float:
+        """The grids of one axis's means lie between the map's and the result's."""
+        return float((self.on_map_grids * self.on_own_grids) ** 0.5)
+
+    @property
+    def matters(self) -> bool:
+        """Whether slower ways are worth trying."""
+        return self.on_line_grids > 2
+
+
+def mean_noise(b: Builder, mean: Reduce) -> MeanNoise:
+    if mean.kind != "mean":
+        return MeanNoise()
+    maps, means = (b.ranges.get(x.tensor) for x in (mean.x, mean))
+    if maps is None or means is None or len(maps.widths) != len(means.widths):
+        return MeanNoise()
+    own = means.rounding_noise()
+    return MeanNoise(means.rounding_noise(maps.widths), own, 0.0 if means.feeds_conv else own)
+
+
+def whole_means(b: Builder, x: Map, noise: MeanNoise) -> Map:
     """Of a compact map, one axis at a time. Each lies in the middle cell of its plane.
 
-    Layers over sheets keep their operand's grids, on which a mean has few levels. So between the axes an
-    ordinary layer gives each channel a finer one.
-    `coarseness` is the noise of one rounding on the map's grids.
+    Layers over sheets keep their operand's grids, on which a mean has few levels. The first axis can bear
+    that, since the second averages its errors. For the second an ordinary layer gives each channel a finer
+    grid, or else a flat sum or kernels do it all, which takes more time or more of the file.
     """
+    lines = line_means(b, x, noise)
+    index, length = int(lines.columns.length > 1), max(lines.shape[1:])
+
+    def by_kernels() -> Map:
+        means = box_filtered(b, lines, Window(size=lines.shape[1:]), 1 / length)
+        return with_roundings(means, noise.of_result + noise.on_own_grids * (length > _KERNEL_SIDE) / 2)
+
+    def on_sheets() -> Map:
+        ones = np.ones(len(x.planes), np.float32)
+        roundings = noise.on_line_grids * (1 + _blend_roundings(length) / 2)
+        extra = max(roundings - noise.on_own_grids, 0.0) + noise.of_result
+        return _means_along(b, scaled(b, lines, ones, 0 * ones), index, extra)
+
+    ways = [by_kernels] * (length <= _MOST_KERNELS_SIDE) + [on_sheets] * (length > _KERNEL_SIDE)
+    if _KERNEL_SIDE < length <= _MOST_SUMMED_SIDE and noise.matters:
+        ways.append(lambda: _summed_along(b, lines, index, noise.of_result))
+    return b.cheapest_map(*ways)
+
+
+def line_means(b: Builder, x: Map, noise: MeanNoise) -> Map:
+    """Along the shorter axis of a compact map, which leaves one row or one column."""
     if max(x.shape[1:]) > MOST_SIDE:
         raise Unavailable("its planes are too large to sum in place")
-    shorter = int(x.columns.length <= x.rows.length)
-    length = x.shape[2 - shorter]
-    x = _means_along(b, x, shorter, coarseness / length)
-    if length <= _KERNEL_SIDE:
-        return box_filtered(b, x, Window(size=x.shape[1:]), 1 / length)
-    ones = np.ones(len(x.planes), np.float32)
-    return _means_along(b, scaled(b, x, ones, 0 * ones), 1 - shorter, 0.0)
+    index = int(x.columns.length < x.rows.length)
+    length, lines = x.shape[1 + index], x.shape[2 - index]
+    ways = [lambda: _means_along(b, x, index, noise.on_map_grids * _blend_roundings(length) / lines)]
+    if 1 < length <= _MOST_SUMMED_SIDE and noise.matters:
+        ways.append(lambda: _summed_along(b, x, index, noise.on_line_grids / lines))
+    return b.cheapest_map(*ways)
+
+
+def _summed_along(b: Builder, x: Map, index: int, roundings: float) -> Map:
+    """One flat sum of the map's slides, so that the means are rounded once, on grids of their own."""
+    length = x.shape[1 + index]
+    cells = [(slice(None), slice(at, at + 1))[:: 2 * index - 1] for at in range(length)]
+    middle = x.picked(*cells[length // 2])
+    frame = middle.rows.filled("junk"), middle.columns.filled("junk")
+    slides = [reframed(b, x.picked(*each), *frame) for each in cells]
+    return flat_sum(b, slides, [1 / length] * length, roundings)
+
+
+def _blend_roundings(length: int) -> float:
+    """Each running mean is rounded again, and counts in the result by its share of the cells."""
+    return 1 + length / 12
 
 
 def _means_along(b: Builder, x: Map, index: int, roundings: float) -> Map:

@@ -17,7 +17,6 @@ from kpuc.toolchain.lowering.machinery.maps import Map
 from kpuc.toolchain.lowering.machinery.reframing import compact, joined, reframed
 from kpuc.toolchain.lowering.machinery.tall import halved_by_mean
 from kpuc.toolchain.lowering.rules.convolutions import convolved
-from kpuc.toolchain.patterns import Pattern
 
 _MOST_UNFACTORED = 4
 HALVING = Window(size=(2, 2), strides=(2, 2))
@@ -41,7 +40,7 @@ def pool(b: Builder, x: Map, kind: str, window: Window) -> Map:
         return pool(b, pool(b, x, kind, HALVING), kind, Window((size // 2,) * 2, (size // 2,) * 2))
     if kind == "max":
         x = compact(b, x)
-        ways = [lambda: _chained(b, x, window, PoolType.MAX_2)]
+        ways = [lambda: _chained(b, x, window)]
         if window != HALVING:
             ways.append(lambda: _by_maxima(b, x, window))
         return b.cheapest(ways, lambda result: compact(b, result).roots)
@@ -50,8 +49,6 @@ def pool(b: Builder, x: Map, kind: str, window: Window) -> Map:
     ways = [lambda: compact(b, box_filtered(b, x, window, 1 / np.prod(window.size) if kind == "mean" else 1))]
     if kind == "mean" and window == HALVING:
         ways.append(lambda: halved_by_mean(b, compact(b, x)))
-    if kind == "mean" and window == HALVING and b.may(Pattern.MEAN_POOL):
-        ways.append(lambda: _chained(b, compact(b, x), window, PoolType.MEAN_2))
     return b.cheapest_map(*ways)
 
 
@@ -117,7 +114,7 @@ def _mean_of_inside(b: Builder, x: Map, window: Window) -> Map:
     return summed(b, joined(b, parts), weights, np.zeros(len(x.planes), np.float32))
 
 
-def _chained(b: Builder, x: Map, window: Window, strided: PoolType) -> Map:
+def _chained(b: Builder, x: Map, window: Window) -> Map:
     size, stride = max(window.size), max(window.strides)
     axes = x.rows, x.columns
     if window.dilations != (1, 1) or any(
@@ -135,7 +132,7 @@ def _chained(b: Builder, x: Map, window: Window, strided: PoolType) -> Map:
         if remaining > 1:
             x = pooled(b, x, PoolType.MAX_2_STRIDE_1, _unspoilt(x.rows), _unspoilt(x.columns), offset)
         elif halve:
-            x = pooled(b, x, strided, rows.result.halved(), columns.result.halved(), offset)
+            x = pooled(b, x, PoolType.MAX_2, rows.result.halved(), columns.result.halved(), offset)
         else:
             x = pooled(b, x, PoolType.MAX_2_STRIDE_1, rows.result, columns.result, offset)
     return x
