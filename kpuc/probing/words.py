@@ -39,8 +39,8 @@ def _patterns(board: Board) -> Iterator[str]:
     title = FIRMWARES[board.firmware].title
     yield f"On this board ({title}), {len(board.passed)} of the {len(board.patterns)} patterns tested work."
     for pattern in by_risk(board.failed):
-        how = "hangs it" if board.patterns[pattern.name.lower()] == "hangs" else "gives wrong values"
-        yield f"  A file that {pattern.value} {how}. Builds with --board avoid that."
+        how = "hangs on" if board.patterns[pattern.name.lower()] == "hangs" else "gives wrong values for"
+        yield f"  It {how} a file that {pattern.value}. Builds with --board avoid that."
     if not board.runs_v4:
         yield "  It does not run a plain v4 file. Check the firmware, or build with --format v3."
 

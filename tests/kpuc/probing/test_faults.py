@@ -1,6 +1,7 @@
 """The probe's programs on stand-in boards that have a fault, or rounding and rates of their own."""
 
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
@@ -25,6 +26,11 @@ def passes_known_answer_test(model, folder, **board_options):
     return run_program(compiled(folder, "main.c"), board)[1].startswith("PASS")
 
 
+@cache
+def probed(probe, pattern, hangs):
+    return probe.read(probe.log(fault=pattern, hangs=hangs))
+
+
 def random_rates(seed):
     factors = iter(np.exp(np.random.default_rng(seed).uniform(-1, 1, 100)))
     return Rates(
@@ -35,10 +41,10 @@ def random_rates(seed):
 @pytest.mark.parametrize("hangs", [False, True], ids=["wrong", "hangs"])
 @pytest.mark.parametrize("pattern", Pattern, ids=lambda pattern: pattern.name)
 def test_the_probe_names_the_faulty_pattern_and_no_other(sdk, pattern, hangs):
-    board = sdk.read(sdk.log(fault=pattern, hangs=hangs))
+    board = probed(sdk, pattern, hangs)
     assert board.failed == {pattern}
     assert board.patterns[pattern.name.lower()] == ("hangs" if hangs else "wrong")
-    assert [each for each in Pattern if f"A file that {each.value} " in board.summary()] == [pattern]
+    assert [each for each in Pattern if f"a file that {each.value}." in board.summary()] == [pattern]
     assert board.behaviour["output_slack"] != "other" and len(board.rates_ns) == len(
         PUBLISHED_RATES.by_name()
     )
@@ -46,16 +52,15 @@ def test_the_probe_names_the_faulty_pattern_and_no_other(sdk, pattern, hangs):
 
 @pytest.mark.parametrize("pattern", USERS, ids=lambda pattern: pattern.name)
 def test_a_build_with_the_board_file_passes_where_a_default_one_fails(sdk, pattern, tmp_path):
-    sdk.read(sdk.log(fault=pattern))
     model = network(*USERS[pattern])
     assert not passes_known_answer_test(kpuc.build(model), tmp_path, fault=pattern)
     assert passes_known_answer_test(
-        kpuc.build(model, board=sdk.folder / "board.json"), tmp_path, fault=pattern
+        kpuc.build(model, board=probed(sdk, pattern, False)), tmp_path, fault=pattern
     )
 
 
 def test_16_bit_weights_that_failed_are_refused(sdk):
-    board = sdk.read(sdk.log(fault=Pattern.WIDE_WEIGHTS))
+    board = probed(sdk, Pattern.WIDE_WEIGHTS, False)
     with pytest.raises(kpuc.OptionError, match="failed on this board"):
         kpuc.build(network(*USERS[Pattern.NEIGHBOURS]), weights_bits=16, board=board)
 

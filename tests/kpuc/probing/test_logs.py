@@ -70,7 +70,7 @@ def test_the_remedy_for_a_hang_works_with_a_second_log(sdk, tmp_path, monkeypatc
     first = int(re.search(r"set FIRST_TEST in main.c to (\d+)", refusal)[1])
     (tmp_path / "2.log").write_text(sdk.printed(sdk.board(**faulty), first))
     said = command("probe", "--read", "1.log", "--read", "2.log", "-o", "board.json").stdout
-    assert f"A file that {Pattern.ROW_RANGE.value} hangs it." in said
+    assert f"It hangs on a file that {Pattern.ROW_RANGE.value}." in said
 
 
 @pytest.mark.parametrize(
