@@ -22,8 +22,9 @@ from kpuc.quantize.quantizer import quantize
 from kpuc.toolchain.errors import FitError, ModelError
 from kpuc.toolchain.ir.graph import Graph
 from kpuc.toolchain.ir.layer import Layer
+from kpuc.toolchain.patterns import PLAIN_VIEWS, SHEET_VIEWS
 from kpuc.toolchain.program.program import Program
-from kpuc.validation.precedent import find_patterns
+from kpuc.validation.precedent import Found, find_patterns
 from kpuc.validation.validate import validate_kmodel
 
 
@@ -92,7 +93,13 @@ def compile_graph(
     )
     sidecar = _sidecar(program if plan.layout else graph, options, plan, emitted, inputs)
     sidecar = replace(sidecar, head=head_note(plan.layout, quantized, options))
-    sidecar = _with_patterns(sidecar, emitted.data, options)
+    found = find_patterns(read_kmodel(emitted.data), options.firmware, sidecar)
+    if found.keys() & options.avoided & SHEET_VIEWS and not options.avoided >= PLAIN_VIEWS:
+        # The junk in a plain view may be an earlier tensor of any shape, which shows as another view.
+        plainer, samples = replace(options, avoided=options.avoided | PLAIN_VIEWS), plan.samples
+        again = (lambda _: samples) if samples is not None and load_samples else None
+        return compile_graph(graph, plainer, again, progress, dump, resized)
+    sidecar = _with_patterns(sidecar, found, options)
     return Build(
         data=emitted.data,
         sidecar=sidecar,
@@ -131,8 +138,7 @@ def _sidecar(
     )
 
 
-def _with_patterns(sidecar: Sidecar, data: bytes, options: BuildOptions) -> Sidecar:
-    found = find_patterns(read_kmodel(data), options.firmware, sidecar)
+def _with_patterns(sidecar: Sidecar, found: Found, options: BuildOptions) -> Sidecar:
     for pattern in found:
         if pattern in options.avoided:
             cause = f"the model cannot do without a file that {pattern.value}, which failed on the board"
