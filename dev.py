@@ -1,6 +1,6 @@
 """Runs a task in .venv, which it first sets up. Needs only Python 3.11 or later and pip.
 
-python dev.py sample [NAME] [ARGUMENT...]   classifier (the default), laplacian, mse or style
+python dev.py sample [NAME] [ARGUMENT...]   classifier (the default), detector, laplacian, mse or style
 python dev.py test [PYTEST ARGUMENT...]
 python dev.py lint
 """

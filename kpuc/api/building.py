@@ -11,14 +11,15 @@ from kpuc.accuracy.measure import measure
 from kpuc.accuracy.results import LOW_SQNR_DB, Accuracy
 from kpuc.api.boards import BoardSource, budget, build_warnings, measured_budget, read_board
 from kpuc.api.config import configurable
-from kpuc.api.graphs import Bindings, InputShapes, ModelSource, output_names, read_graph, read_with_head
+from kpuc.api.graphs import Bindings, InputShapes, ModelSource, output_names
 from kpuc.api.head_accuracy import measure_head
+from kpuc.api.head_import import ModelReader
 from kpuc.api.head_summary import head_hint
 from kpuc.api.joined import runner_type
-from kpuc.api.labelling import ClassNames, head_labels, read_labels
+from kpuc.api.labelling import ClassNames
 from kpuc.api.locating import refuse_overwriting
 from kpuc.api.model import Model
-from kpuc.api.options import PathLike, Size, Warn, one_of, read_firmware
+from kpuc.api.options import PathLike, Size, one_of, read_firmware
 from kpuc.api.summary import BuildRecord
 from kpuc.data.normalisation import Numbers, read_preprocessing
 from kpuc.data.reader import Reader, Source
@@ -27,15 +28,11 @@ from kpuc.driver.compile import Build, compile_graph
 from kpuc.driver.options import BuildOptions
 from kpuc.driver.progress import Progress, ignore
 from kpuc.files import write_files
-from kpuc.heads.fitting import fitted
 from kpuc.heads.head_file import Anchors, HeadSource, read_head
-from kpuc.heads.importing import Imported
 from kpuc.reports.inspection import inspect_kmodel
 from kpuc.simulator.rounding import EMULATED, Rounding
-from kpuc.toolchain.errors import DataError
 from kpuc.toolchain.firmwares import Version
 from kpuc.toolchain.inputs import InputSpec, Resize
-from kpuc.toolchain.ir.arrays import Shape
 from kpuc.toolchain.ir.graph import Graph
 from kpuc.toolchain.ir.layers import Input
 from kpuc.toolchain.latency import PUBLISHED_RATES
@@ -99,28 +96,17 @@ def build(
         return Samples(specs, reader.read(dataset))
 
     report("Importing", 0, 1)
-    given = read_head(head, anchors, warnings.append)
-    imported = read_with_head(model, given, input_shape, output, bind) if given else None
-    graph = imported.graph if imported else read_graph(model, input_shape, output, bind)
-    if imported:
-        options = replace(options, head=imported.head, labels=_class_names(imported, labels, warnings.append))
-    else:
-        options = replace(
-            options, labels=read_labels(labels, [x.shape for x in graph.outputs], warnings.append)
-        )
+    reader = ModelReader(model, read_head(head, anchors, warnings.append), output, bind)
+    graph, own_head, names = reader.read(input_shape, labels, warnings.append)
+    options = replace(options, head=own_head, labels=names)
     sources = (model, config, dataset, labels, head, board, *(bind or {}).values())
     dumps: dict[Path, str] = {}
 
     def dump(name: str, result: Graph) -> None:
         dumps[Path(dump_ir or "", f"{len(dumps):02}-{name}.txt")] = f"{result}\n"
 
-    def resized(shape: Shape) -> Graph:
-        if given:
-            return read_with_head(model, given, shape, output, bind).graph
-        return read_graph(model, shape, output, bind)
-
     loader = None if dataset is None else load_samples
-    built = compile_graph(graph, options, loader, report, None if dump_ir is None else dump, resized)
+    built = compile_graph(graph, options, loader, report, None if dump_ir is None else dump, reader.graph)
     refuse_overwriting(dumps, sources)
     write_files(dumps)
     report("Measuring accuracy", 0, 1)
@@ -159,20 +145,6 @@ def build(
         )
     name = Path(model).stem if isinstance(model, str | os.PathLike) else "model"
     return Model(built.data, sidecar, name=f"{name}.kmodel", record=record).on(probed)
-
-
-def _class_names(imported: Imported, labels: ClassNames | None, warn: Warn) -> tuple[str, ...]:
-    """From the flag, the head's file or the model's metadata."""
-    cut = fitted(imported.graph, imported.head)
-    for remark in cut.remarks:
-        warn(remark)
-    if labels is not None or imported.head.labels:
-        return head_labels(imported.head.labels if labels is None else labels, cut.formulas, warn)
-    try:
-        return head_labels(imported.names or None, cut.formulas, warn)
-    except DataError as error:
-        warn(f"The class names in the model's metadata were left out: {error.cause}.")
-        return ()
 
 
 def _note_for(x: Input, note: str, *, stated: bool) -> str:

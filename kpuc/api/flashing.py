@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from kpuc.api.labelling import ClassNames, read_labels
+from kpuc.api.labelling import ClassNames, head_labels, read_labels
 from kpuc.api.locating import kmodel_files, refuse_overwriting
 from kpuc.api.model import Model, load
 from kpuc.api.options import PathLike, Size, Warn, read_firmware, read_ram
@@ -57,14 +57,21 @@ def package(
 
 
 def _labels_of_each(models: list[Model], labels: ClassNames | None, warn: Warn) -> list[tuple[str, ...]]:
-    """Of several models, those that are no classifiers do without."""
+    """Of several models, those that have no classes do without."""
     if labels is None:
         return [()] * len(models)
-    shapes = [[port.shape for port in model.outputs] for model in models]
-    any_classifier = any(map(class_count, shapes))
-    return [
-        read_labels(labels, each, warn) if class_count(each) or not any_classifier else () for each in shapes
-    ]
+
+    def read(model: Model) -> tuple[str, ...]:
+        if model.sidecar and model.sidecar.head:
+            return head_labels(labels, model.sidecar.head.decoder, warn)
+        return read_labels(labels, [port.shape for port in model.outputs], warn)
+
+    named = list(filter(_has_classes, models)) or models
+    return [read(model) if model in named else () for model in models]
+
+
+def _has_classes(model: Model) -> bool:
+    return bool((model.sidecar and model.sidecar.head) or class_count([port.shape for port in model.outputs]))
 
 
 def _holds(path: Path, content: bytes) -> bool:

@@ -11,9 +11,8 @@ from PIL import Image
 
 from kpuc.api.predicting import Predictor
 from kpuc.cli.outputs import describe_outputs, top_classes
-from kpuc.data.pictures import PICTURE_SUFFIXES, eight_bit, open_picture
+from kpuc.data.pictures import PICTURE_SUFFIXES
 from kpuc.data.values import Sample, stack_samples
-from kpuc.heads.drawing import drawn
 from kpuc.heads.results import Result
 from kpuc.reports.inspection import REPORT_VERSION
 from kpuc.reports.ports import Port
@@ -70,12 +69,12 @@ def _result_text(result: Result, threshold: float, *, briefly: bool) -> str:
 
 def drawn_file(result: Result, sample: Sample, spec: InputSpec, suffix: str) -> bytes:
     stream = BytesIO()
-    drawn(result, _picture(sample, spec)).save(stream, Image.registered_extensions()[suffix.lower()])
+    result.draw(sample.picture_path or _picture(sample, spec)).save(
+        stream, Image.registered_extensions()[suffix.lower()]
+    )
     return stream.getvalue()
 
 
 def _picture(sample: Sample, spec: InputSpec) -> Image.Image:
-    if sample.picture_path:
-        return eight_bit(open_picture(sample.picture_path))
     planes = sample.values[0].device_array(replace(spec, coded=True)).reshape(spec.map_shape[1:])
     return Image.fromarray(np.moveaxis(planes, 0, -1) if len(planes) == 3 else planes[0])

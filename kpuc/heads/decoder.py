@@ -21,6 +21,10 @@ Scores = Literal["sigmoid", "softmax", "softmax with background", "linear"]
 DIGIT_BASE = 4
 PACKED_WEIGHTS = (65536, 256, 1)
 """A float holds three codes exactly."""
+MOST_YOLOV2_CANDIDATES = 1500
+"""The firmwares' decoders sort them on a stack of 32 KiB."""
+MAIXPY_YOLOV2_ANCHORS = 5
+"""MaixPy counts the classes as if there were so many, however many it is told of."""
 
 
 class Prior(NamedTuple):

@@ -100,7 +100,7 @@ def box_corners(decoder: Decoder, level: Level, box: Floats) -> Floats:
 
 def decode_boxes(decoder: Decoder, fields: Sequence[Fields], most: int | None = None) -> Detections:
     """Each candidate has its best class. Of equal scores, the earlier level, anchor and cell wins."""
-    parts = [_candidates(decoder, level, own) for level, own in zip(decoder.levels, fields, strict=True)]
+    parts = [candidates_of(decoder, level, own) for level, own in zip(decoder.levels, fields, strict=True)]
     found = Detections(*map(np.concatenate, zip(*parts, strict=True)))
     found = found.taken((found.scores > decoder.threshold) & np.isfinite(found.corners).all(axis=1))
     found = found.taken(np.argsort(-found.scores, kind="stable"))
@@ -108,7 +108,7 @@ def decode_boxes(decoder: Decoder, fields: Sequence[Fields], most: int | None = 
     return kept._replace(corners=kept.corners.clip(0, decoder.input_size * 2))
 
 
-def _candidates(decoder: Decoder, level: Level, fields: Fields) -> Detections:
+def candidates_of(decoder: Decoder, level: Level, fields: Fields) -> Detections:
     anchors = len(level.priors)
     scores, classes = np.ones((anchors, level.cells)), np.zeros((anchors, level.cells), np.int64)
     if "objectness" in fields:

@@ -1,9 +1,14 @@
 """Draws a result on its picture."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from kpuc.heads.results import Box, ClassScore, Mask, Result
+if TYPE_CHECKING:
+    from kpuc.heads.results import Box, Mask, Result
 
 COLOURS = (
     *((255, 56, 56), (0, 200, 80), (40, 120, 255), (255, 200, 0), (200, 60, 255)),
@@ -21,10 +26,10 @@ def drawn(result: Result, picture: Image.Image) -> Image.Image:
     for box in reversed(result.boxes or ()):
         pen.frame(box)
     for box in reversed(result.boxes or ()):
-        pen.tag(box, f"{box.title} {box.score:.0%}", box.corners[0], box.corners[1] - pen.line_height)
+        pen.tag(box.index, f"{box.title}: {box.score:.0%}", box.corners[0], box.corners[1] - pen.line_height)
     legend = [each for each in result.mask.shares if each.index] if result.mask else []
     for row, each in enumerate(legend):
-        pen.tag(ClassScore(each.index - 1, each.score), each.title, 0, row * pen.line_height)
+        pen.tag(each.index - 1, each.title, 0, row * pen.line_height)
     return canvas
 
 
@@ -39,8 +44,8 @@ class _Pen:
     def __init__(self, canvas: Image.Image) -> None:
         self._size, self._draw = canvas.size, ImageDraw.Draw(canvas)
         self._zoom = max(max(canvas.size) / _LEAST_SIDE, 1)
-        self._font = ImageFont.load_default(round(10 * self._zoom))
-        self.line_height = round(13 * self._zoom)
+        self._font = ImageFont.load_default(round(11 * self._zoom))
+        self.line_height = round(14 * self._zoom)
 
     def frame(self, box: Box) -> None:
         left, top, right, bottom = box.corners
@@ -49,10 +54,10 @@ class _Pen:
             corners, outline=COLOURS[box.index % len(COLOURS)], width=round(1.5 * self._zoom)
         )
 
-    def tag(self, owner: ClassScore, text: str, left: float, top: float) -> None:
+    def tag(self, colour: int, text: str, left: float, top: float) -> None:
         line, margin = " ".join(text.split()), 2 * self._zoom
         width = self._draw.textlength(line, self._font) + 2 * margin
         left, top = max(min(left, self._size[0] - width), 0), max(top, 0)
         corners = left, top, left + width, top + self.line_height
-        self._draw.rectangle(corners, fill=COLOURS[owner.index % len(COLOURS)])
+        self._draw.rectangle(corners, fill=COLOURS[colour % len(COLOURS)])
         self._draw.text((left + margin, top), line, fill="black", font=self._font)

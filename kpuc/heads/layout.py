@@ -7,7 +7,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kpuc.heads.cut import Cut, Maps, softmax_in_groups, with_maps
-from kpuc.heads.decoder import PACKED_WEIGHTS, Decoder, Level, Planes, Role, Scores
+from kpuc.heads.decoder import (
+    MAIXPY_YOLOV2_ANCHORS,
+    MOST_YOLOV2_CANDIDATES,
+    PACKED_WEIGHTS,
+    Decoder,
+    Level,
+    Planes,
+    Role,
+    Scores,
+)
 from kpuc.heads.reductions import largest, winning_digits
 from kpuc.heads.sources import ORIGIN, Mix, in_range, mixed
 from kpuc.heads.storage import Storage
@@ -26,8 +35,6 @@ _YOLOV2_CENTRE_CODES, _YOLOV2_SIZE_CODES = (-4.0, 1 / 32), (-5.0, 5 / 128)
 _DECIDED_LOGIT = 8.0
 _MOST_SEARCHED_PLANES = 2
 _MOST_MASK_STRIDE = 8
-MOST_YOLOV2_CANDIDATES = 1500
-"""The firmwares' decoders sort them on a stack of 32 KiB."""
 COMPARED_ROLES: tuple[Role, ...] = ("objectness", "classes", "box")
 
 
@@ -53,7 +60,8 @@ def laid_out(cut: Cut, firmware: Firmware, *, quantized: bool, most_listed: int)
     maps = [_on_answer_ranges(cut.formulas, level) for level in cut.maps] if quantized else cut.maps
     decoder = cut.decoder
     if decoder.has_yolov2_formulas:
-        layout = _as_yolov2(cut, maps, quantized=quantized)
+        least_anchors = MAIXPY_YOLOV2_ANCHORS if firmware.api == "maixpy" else 1
+        layout = _as_yolov2(cut, maps, least_anchors, quantized=quantized)
         if firmware.lists_outputs and decoder.candidates > MOST_YOLOV2_CANDIDATES:
             raise FitError(
                 f"{firmware.title}'s decoder takes about {MOST_YOLOV2_CANDIDATES:,} boxes, "
@@ -174,7 +182,7 @@ def _listed(cut: Cut, formulas: Decoder, maps: Sequence[Maps], *, packs: bool) -
     )
 
 
-def _as_yolov2(cut: Cut, maps: Sequence[Maps], *, quantized: bool) -> Layout:
+def _as_yolov2(cut: Cut, maps: Sequence[Maps], least_anchors: int, *, quantized: bool) -> Layout:
     """One map of floats, [A][5+K][H][W]. One table serves all channels, so each is scaled to fit."""
     (level,), (mixes,), classes = cut.decoder.levels, cut.mixes, cut.formulas.classes
     anchors, sources = len(level.priors), mixes["box"].sources
@@ -183,20 +191,23 @@ def _as_yolov2(cut: Cut, maps: Sequence[Maps], *, quantized: bool) -> Layout:
     for role, mix in mixes.items():
         count = level.planes[role].count
         matrix[:, firsts[role] : firsts[role] + count] = mix.matrix.reshape(anchors, count, -1)
-    whole = Mix(sources, matrix.reshape(-1, matrix.shape[2]), np.zeros(anchors * (5 + classes)))
+    padded = max(anchors, least_anchors)  # With its own anchors again, which nothing reads.
+    rows = matrix[np.arange(padded) % anchors].reshape(-1, matrix.shape[2])
+    whole = Mix(sources, rows, np.zeros(len(rows)))
     x, storage = whole.layer(), Storage(form="floats")
     if quantized:
         codes = [*[_YOLOV2_CENTRE_CODES] * 2, *[_YOLOV2_SIZE_CODES] * 2, _SIGMOID_CODES]
-        low, step = np.array((codes + [_SOFTMAX_CODES] * classes) * anchors).T
+        low, step = np.array((codes + [_SOFTMAX_CODES] * classes) * padded).T
         x = in_range(whole.scaled(1 / step, -low / step).layer(), 0, 255)
         storage = Storage(form="rescaled", by_channel=frozenset({0}), scale=step, offset=low)
         box = cut.maps[0]["box"]
         ends = (
-            each.reshape(anchors, -1)[:, :4].ravel().astype(np.float32) for each in (low, low + 255 * step)
+            each.reshape(padded, -1)[:anchors, :4].ravel().astype(np.float32)
+            for each in (low, low + 255 * step)
         )
         maps = [{**maps[0], "box": KnownRange(x=box, low=next(ends), high=next(ends))}]
     planes = {
-        role: Planes(output=0, count=each.count, start=firsts[role] * level.cells, pitch=x.size // anchors)
+        role: Planes(output=0, count=each.count, start=firsts[role] * level.cells, pitch=x.size // padded)
         for role, each in level.planes.items()
     }
     return Layout(

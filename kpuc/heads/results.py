@@ -1,14 +1,19 @@
 """Answers for one picture, in the pixels of that picture as it was given."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
+from kpuc.data.pictures import eight_bit, open_picture
 from kpuc.heads.decoder import Decoder
 from kpuc.heads.decoding import Detections, Fields, decode_boxes, decode_classes, decode_mask
+from kpuc.heads.drawing import drawn
 from kpuc.toolchain.inputs import Resize
 from kpuc.toolchain.ir.arrays import Array, Floats, Pair
 
@@ -99,6 +104,11 @@ class Result:
     classes: tuple[ClassScore, ...] | None = None
     boxes: tuple[Box, ...] | None = None
     mask: Mask | None = None
+
+    def draw(self, picture: str | os.PathLike[str] | Image.Image) -> Image.Image:
+        """A copy of the picture that it was found in, with the boxes or the mask."""
+        opened = picture if isinstance(picture, Image.Image) else open_picture(Path(picture))
+        return drawn(self, eight_bit(opened))
 
     def to_json(self) -> dict[str, Any]:
         document: dict[str, Any] = {"input": self.input}

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from kpuc.emitters.flash import Placement
+from kpuc.heads.decoder import Decoder
 from kpuc.packaging.known_answer import KnownAnswer
 from kpuc.reports.ports import Port, class_count
 from kpuc.toolchain.camera import FRAME_HEIGHT, FRAME_WIDTH, Framing, framing
@@ -27,6 +28,10 @@ class FlashedModel:
     readable: tuple[int, ...]
     """The `outputs` that the firmware hands to a program intact."""
     heap: Heap
+    decoder: Decoder | None = None
+    """Of its head."""
+    suits_yolo2: bool = False
+    """The firmware has a YOLOv2 decoder, and the file meets its demands."""
 
     @property
     def is_joined(self) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from kpuc.packaging.flashed import FlashedModel
 from kpuc.packaging.source_text import fill
+from kpuc.packaging.yolo2 import maixpy_shape
 from kpuc.toolchain.chip import ceil_div
 from kpuc.toolchain.firmwares import Firmware
 from kpuc.toolchain.streaming import BATCH_BYTES, SPI_HZ
@@ -12,7 +13,7 @@ from kpuc.validation.firmwares import declared_shape
 from kpuc.validation.heap import python_heap_command
 from kpuc.validation.script_memory import BYTE_IMAGE_WIDTH
 
-_MODULES = ("gc", "image", "lcd", "sensor", "struct", "time")
+_MODULES = ("gc", "image", "lcd", "math", "sensor", "struct", "time")
 _STRING = re.compile(r'"(?:[^"\\\n]|\\.)*"')
 
 
@@ -21,11 +22,18 @@ def part(template: str, **values: object) -> str:
 
 
 def script(
-    model: FlashedModel, kfpkg: str, purpose: str, parts: Sequence[str], python_heap_bytes: int | None
+    model: FlashedModel,
+    kfpkg: str,
+    purpose: str,
+    parts: Sequence[str],
+    python_heap_bytes: int | None,
+    *,
+    as_yolo2: bool = False,
 ) -> str:
     """The parts define `main`, and may use `Model` and the constants. Imports follow from what they use."""
     firmware = model.heap.firmware
-    body = "".join([_model_class(model, firmware), *parts, _start(firmware, python_heap_bytes)])
+    runtime = _yolo2_class(model, firmware) if as_yolo2 else _model_class(model, firmware)
+    body = "".join([runtime, *parts, _start(firmware, python_heap_bytes)])
     outputs = (model.outputs[index] for index in model.readable)
     constants = part(
         "constants",
@@ -74,10 +82,27 @@ def _model_class(model: FlashedModel, firmware: Firmware) -> str:
     runtime = part(
         "maixpy",
         declared=tuple(map(declared_shape, model.file_output_bytes)) if declares else (),
-        loading="\n".join(f"        {line}" for line in _maixpy_loading(model.heap.flash_buffers)),
+        loading=_loading_lines(model),
         outputs="split(kpu.get_output(self.task, 0))" if model.is_joined else outputs,
     )
     return runtime + part("split", release="") * model.is_joined
+
+
+def _yolo2_class(model: FlashedModel, firmware: Firmware) -> str:
+    """Its `run` gives boxes."""
+    assert model.decoder is not None
+    anchors = "(" + ", ".join(f"{each:.6g}" for each in model.decoder.anchors_in_cells) + ")"
+    channels, rows, columns = maixpy_shape(model.decoder)
+    if firmware.api == "canmv":
+        return part("canmv_yolo2", anchors=anchors, rows=rows, columns=columns, classes=model.decoder.classes)
+    declaring = f"        kpu.set_outputs(self.task, 0, {columns}, {rows}, {channels})\n" * (
+        model.version == 4
+    )
+    return part("maixpy_yolo2", anchors=anchors, loading=_loading_lines(model), declaring=declaring)
+
+
+def _loading_lines(model: FlashedModel) -> str:
+    return "\n".join(f"        {line}" for line in _maixpy_loading(model.heap.flash_buffers))
 
 
 def _maixpy_loading(buffers: int) -> list[str]:
@@ -98,7 +123,7 @@ def _start(firmware: Firmware, python_heap_bytes: int | None) -> str:
 
 
 def _imports(body: str, firmware: Firmware) -> list[str]:
-    used = set(re.findall(r"\b(\w+)[.(]\w*", _STRING.sub("", body)))
+    used = set(re.findall(r"(?<![.\w])(\w+)[.(]", _STRING.sub("", body)))
     lines = [f"import {name}" for name in _MODULES if name in used]
     lines += ["from ubinascii import unhexlify"] * ("unhexlify" in used)
     if firmware.api == "canmv":

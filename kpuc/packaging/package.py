@@ -20,6 +20,7 @@ from kpuc.packaging.known_answer import find_known_answer
 from kpuc.packaging.python_check import known_answer_script
 from kpuc.packaging.python_example import example_script
 from kpuc.packaging.source_text import fill, identifiers
+from kpuc.packaging.yolo2 import suits_yolo2
 from kpuc.reports.inspection import Inspection, inspect_kmodel
 from kpuc.reports.text import printable
 from kpuc.simulator.simulate import Simulator
@@ -145,6 +146,9 @@ def _flashed(name: str, model: Model, inspection: Inspection, placement: Placeme
         return f"it has {len(inspection.inputs)} inputs, and the firmware feeds one"
     if not verdict.heap.fits_with_script:
         return "the heap has no room for its input"
+    decoder = model.sidecar.head.decoder if model.sidecar and model.sidecar.head else None
+    if decoder and len(verdict.readable_outputs) < len(outputs):
+        return f"its outputs suit another firmware. Build it with --firmware {inspection.firmware.name}"
     if not verdict.readable_outputs:
         return f"{inspection.firmware.title} can read none of its outputs"
     if not all(port.elements for port in (*inspection.inputs, *outputs)):
@@ -170,6 +174,8 @@ def _flashed(name: str, model: Model, inspection: Inspection, placement: Placeme
         test=test,
         readable=tuple(n for n, out in enumerate(outputs) if out.index in verdict.readable_outputs),
         heap=verdict.heap,
+        decoder=decoder,
+        suits_yolo2=decoder is not None and suits_yolo2(inspection.model, decoder, inspection.firmware),
     )
 
 

@@ -2,6 +2,7 @@
 
 from kpuc.packaging.flashed import FlashedModel
 from kpuc.packaging.micropython import bytes_feeder, display_release, part, picture_maker, script
+from kpuc.packaging.python_heads import boxes_answer, mask_answer
 from kpuc.packaging.source_text import one_line, python_bytes
 from kpuc.toolchain.camera import FRAME_HEIGHT, FRAME_WIDTH, LETTERBOX_GREY
 
@@ -11,19 +12,33 @@ def example_script(model: FlashedModel, kfpkg: str) -> str:
     if model.uses_camera:
         purpose = f"Runs {file_name} on the camera's pictures."
         return script(
-            model, kfpkg, purpose, [_answer(model), *_camera(model)], memory.camera_python_heap_bytes
+            model,
+            kfpkg,
+            purpose,
+            [_answer(model), *_camera(model)],
+            memory.camera_python_heap_bytes,
+            as_yolo2=model.suits_yolo2,
         )
     source = _still(model) if model.input.is_picture else _data(model)
     parts = [_answer(model), *source, part("once", free_display=display_release(model))]
-    return script(model, kfpkg, f"Runs {file_name}.", parts, memory.python_heap_bytes)
+    return script(
+        model, kfpkg, f"Runs {file_name}.", parts, memory.python_heap_bytes, as_yolo2=model.suits_yolo2
+    )
 
 
 def _answer(model: FlashedModel) -> str:
     """Defines `answer(outputs, frame)`, which gives the text to show."""
-    if not model.is_classifier:
+    decoder = model.decoder
+    if not decoder and not model.is_classifier:
         return part("largest") + part("answer_largest")
     lines = [python_bytes(f"{one_line(label)}\n") for label in model.labels] or ['b""']
-    return part("largest") + part("answer_classes", labels="\n".join(f"    {line}" for line in lines))
+    labels = part("labels", labels="\n".join(f"    {line}" for line in lines))
+    if decoder and decoder.task != "classes":
+        return labels + (mask_answer if decoder.task == "mask" else boxes_answer)(model, decoder)
+    if decoder is None:
+        return part("largest") + labels + part("answer_classes", score="score")
+    score = "sigmoid(score)" if decoder.scores == "sigmoid" else "share(outputs[0], score)"
+    return part("largest") + part(decoder.scores) + labels + part("answer_classes", score=score)
 
 
 def _camera(model: FlashedModel) -> list[str]:

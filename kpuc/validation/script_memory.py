@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from kpuc.heads.decoder import Decoder
+from kpuc.heads.decoder import MOST_YOLOV2_CANDIDATES, Decoder
 from kpuc.toolchain.camera import framing
 from kpuc.toolchain.chip import round_up
 from kpuc.toolchain.firmwares import Firmware
@@ -16,7 +16,8 @@ BYTE_IMAGE_WIDTH = 256
 """CanMV takes only images from memory, so other data goes in as a grey one of this width."""
 # What the firmware starts with, a script's text and code, and the holes that compiling it leaves.
 _SCRIPT_BYTES = 84 << 10
-_DECODING_BYTES = 32 << 10
+# A head's code and its candidates, and each row of its table.
+_DECODING_BYTES, _ANCHOR_BYTES = 48 << 10, 2 << 10
 _BYTES_PER_LETTER = 4
 _FLOAT_OBJECT_BYTES, _REFERENCE_BYTES = 32, 8
 _MOST_LISTED, _MOST_LISTED_BESIDE_PICTURE = 16_384, 8_192
@@ -44,6 +45,8 @@ class Exchange:
     def decoder_bytes(self, firmware: Firmware) -> int:
         """What the firmware's own YOLOv2 decoder keeps of its heap, where a script leaves the work to it."""
         if not (self.decoder and self.decoder.has_yolov2_formulas and firmware.lists_outputs):
+            return 0
+        if self.decoder.candidates > MOST_YOLOV2_CANDIDATES:
             return 0
         return self.decoder.candidates * (48 + 8 * self.decoder.classes)
 
@@ -103,7 +106,7 @@ def script_memory(exchange: Exchange | None, firmware: Firmware, budget_bytes: i
     def growth(need: int) -> int:
         return (grown(need) or stock) - stock
 
-    base = _SCRIPT_BYTES + _DECODING_BYTES * bool(exchange.decoder) + _result_bytes(exchange, firmware)
+    base = _SCRIPT_BYTES + _decoding_bytes(exchange.decoder) + _result_bytes(exchange, firmware)
     labelled = base + _BYTES_PER_LETTER * sum(len(ascii(label)) for label in exchange.labels)
     if not exchange.is_picture:
         need = labelled + _data_bytes(exchange.input_bytes, firmware)
@@ -134,6 +137,12 @@ def script_memory(exchange: Exchange | None, firmware: Firmware, budget_bytes: i
         camera_reserve_bytes=with_camera,
         display_reserve_bytes=with_camera + firmware.display_bytes,
     )
+
+
+def _decoding_bytes(decoder: Decoder | None) -> int:
+    if decoder is None or decoder.task == "classes":
+        return 0
+    return _DECODING_BYTES + _ANCHOR_BYTES * sum(len(level.priors) for level in decoder.levels)
 
 
 def _image_bytes(shape: Shape) -> tuple[int, int]:

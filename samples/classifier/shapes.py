@@ -19,7 +19,7 @@ def draw(kind: str, rng: np.random.Generator) -> Image.Image:
     canvas = Image.fromarray(patches).resize((side, side), Image.Resampling.BILINEAR)
     turn = np.exp(1j * rng.uniform(0, 2 * np.pi))
     centre = complex(*rng.uniform(0.42, 0.58, 2))
-    corners = (np.array(_outline(kind)) * turn * rng.uniform(0.27, 0.42) + centre) * side
+    corners = (np.array(outline(kind)) * turn * rng.uniform(0.27, 0.42) + centre) * side
     ImageDraw.Draw(canvas).polygon([(z.real, z.imag) for z in corners], fill=tuple(ink.tolist()))
     pixels = np.asarray(canvas.reduce(_OVERSAMPLING)) + rng.normal(0, 4, (SIZE, SIZE, 3))
     return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
@@ -32,7 +32,7 @@ def write_pictures(folder: Path, each: int, rng: np.random.Generator) -> None:
             draw(kind, rng).save(folder / kind / f"{index}.png")
 
 
-def _outline(kind: str) -> list[complex]:
+def outline(kind: str) -> list[complex]:
     """Corners within the unit circle."""
     if kind == "cross":
         return [corner * 1j**arm for arm in range(4) for corner in (1 - 0.25j, 1 + 0.25j, 0.25 + 0.25j)]

@@ -33,9 +33,18 @@ def test_the_classifier_names_a_picture_and_is_packaged(sample, tmp_path):
     assert np.mean(scores.argmax(-1).ravel() == labels) >= 0.97
 
 
+def test_the_detector_finds_the_shapes_and_is_packaged(sample, tmp_path):
+    printed = sample("detector")
+    assert float(re.search(r"mAP50 is ([\d.]+)%", printed)[1]) > 90
+    assert len(re.findall(r"%\) at ", printed)) == len((tmp_path / "test/36.txt").read_text().splitlines())
+    assert Image.open(tmp_path / "boxes.png").size == (480, 384)
+    assert (tmp_path / "flash/run_shapes.py").exists()
+
+
 @pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="training needs PyTorch")
 @pytest.mark.parametrize(
-    ("name", "flag", "trained"), [("classifier", "--trained", ""), ("style", "--model", "model.onnx")]
+    ("name", "flag", "trained"),
+    [("classifier", "--trained", ""), ("detector", "--trained", ""), ("style", "--model", "model.onnx")],
 )
 def test_a_model_trained_afresh_runs(sample, tmp_path, name, flag, trained):
     sample(f"{name}.train", "--steps", 5)

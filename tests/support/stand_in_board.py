@@ -74,6 +74,10 @@ class Board:
         """The bytes of each run."""
         self.shown = []
         """The text on each picture that reached the LCD."""
+        self.rectangles = []
+        """The left, top, right and bottom of each that reached the LCD."""
+        self.screen = None
+        """The last picture there: planes from a script, and RGB565 from C."""
 
     def read_flash(self, address, size):
         start = max((at for at in self.flash if at <= address), default=None)

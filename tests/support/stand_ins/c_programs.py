@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tests.support.stand_in_board import Loaded
@@ -71,6 +72,14 @@ class _Host:
 
     def text(self):
         self._board.shown.append(self._device.stderr.read(self._word()).decode(errors="replace"))
+
+    def rectangle(self):
+        self._board.rectangles.append(tuple(self._word() for _ in range(4)))
+
+    def picture(self):
+        self._board.screen = np.frombuffer(self._device.stderr.read(2 * 320 * 240), np.uint16).reshape(
+            240, 320
+        )
 
     def _word(self):
         return struct.unpack("=I", self._device.stderr.read(4))[0]

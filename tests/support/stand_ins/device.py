@@ -73,6 +73,8 @@ def sent(value):
 def received(value, relative):
     if not isinstance(value, dict):
         return value
+    if "several" in value:
+        return [received(each, relative) for each in value["several"]]
     if "handle" in value:
         return (relative if value["handle"] == relative.handle else Proxy(value["handle"])).update(
             value, relative

@@ -8,6 +8,7 @@ from kpuc.emitters.kmodel import v3
 from tests.support.stand_in_board import Crash, Loaded
 from tests.support.stand_ins.flash_loader import StreamedFile, stored_file
 from tests.support.stand_ins.pictures import Image, ImageModule, Lcd, Sensor
+from tests.support.stand_ins.region_layer import FoundBox, region_boxes
 
 PYTHON_HEAP_BYTES = {"maixpy": 0x80000, "canmv": 0xBB9B0}
 _MOST_V4_OUTPUTS = 16
@@ -19,6 +20,10 @@ class Values:
 
     array: np.ndarray
     listed: bool = False
+
+
+class Several(tuple):
+    """A list of the firmware's objects."""
 
 
 def _planar_bytes(picture):
@@ -56,6 +61,7 @@ class MaixpyKpu:
         if 4 * (w & 0xFFFF) * (h & 0xFFFF) * (ch & 0xFFFF) != outputs[index].size:
             return False
         task.declared.add(index)
+        task.shape = ch, h, w
         return True
 
     def forward(self, task, data):
@@ -77,8 +83,27 @@ class MaixpyKpu:
         task.outputs = self.board.run(task.loaded, raw)
         return self.get_output(task, 0)
 
+    def init_yolo2(self, task, threshold, nms, count, anchors):
+        if not (0 <= threshold <= 1 and 0 <= nms <= 1 and len(anchors) == 2 * count > 0):
+            raise ValueError("[MAIXPY]kpu: threshold, nms_value or anchors")
+        task.region = anchors, threshold, nms
+        return True
+
+    def run_yolo2(self, task, picture):
+        anchors, threshold, nms = task.region
+        layers = [layer for layer in task.loaded.model.layers if isinstance(layer, v3.KpuConv)]
+        channels, rows, columns = layers[-1].kpu.descriptor.out_shape if layers else task.shape
+        classes, size = channels // 5 - 5, (picture.width(), picture.height())
+        if len(anchors) // 2 * rows * columns * (28 + 4 * classes) > self.board.free_bytes:
+            raise ValueError("[MAIXPY]kpu: region_layer_init err!")
+        self.forward(task, picture)
+        found = region_boxes(task.outputs[0], anchors, (rows, columns), classes, size, threshold, nms)
+        if len(found) > 10:
+            raise Crash("an eleventh box overwrites static memory")
+        return Several([FoundBox(*each) for each in found]) if found else None
+
     def get_output(self, task, index):
-        as_bytes = isinstance(task.loaded.model.layers[-1], v3.KpuConv)
+        as_bytes = isinstance(task.loaded.model.layers[-1], v3.KpuConv | v3.Quantize | v3.QuantizedConcat)
         return Values(task.outputs[index].view(np.uint8 if as_bytes else np.float32))
 
     def deinit(self, task):
@@ -115,6 +140,37 @@ class CanmvKpu:
             raise Crash("the runtime uses a temporary block that it did not get")
         self.outputs = self.board.run(self.loaded, _planar_bytes(picture))
         return Values(self.outputs[0].view(np.float32), listed=True) if getlist else None
+
+    def init_yolo2(
+        self,
+        anchor,
+        anchor_num=5,
+        img_w=320,
+        img_h=240,
+        net_w=320,
+        net_h=240,
+        layer_w=10,
+        layer_h=8,
+        threshold=0.7,
+        nms_value=0.4,
+        classes=1,
+    ):
+        assert (img_w, img_h) == (net_w, net_h), "the letterbox is not stood in for"
+        size_bytes = anchor_num * layer_w * layer_h * (48 + 8 * classes)
+        if len(anchor) < 2 * anchor_num or not self.board.take(size_bytes):
+            raise Crash("init_yolo2 ignores a failed allocation, and too few anchors")
+        self.held_bytes += size_bytes
+        self.region = (
+            anchor[: 2 * anchor_num],
+            (layer_h, layer_w),
+            classes,
+            (net_w, net_h),
+            threshold,
+            nms_value,
+        )
+
+    def regionlayer_yolo2(self):
+        return region_boxes(self.outputs[0], *self.region)
 
     def deinit(self):
         self.board.give_back(self.held_bytes)

@@ -17,7 +17,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pytest
 
-from tests.support.stand_ins.firmware_modules import PYTHON_HEAP_BYTES, Values, stock_modules
+from tests.support.stand_ins.firmware_modules import PYTHON_HEAP_BYTES, Several, Values, stock_modules
 
 _DEVICE = Path(__file__).with_name("device.py")
 _BUILT_IN = {"gc", "math", "struct", "ubinascii"}
@@ -116,6 +116,8 @@ class _Host:
         return tuple(value) if isinstance(value, list) else value
 
     def _described(self, value):
+        if isinstance(value, Several):
+            return {"several": [self._described(each) for each in value]}
         if value is None or isinstance(value, int | float | str | tuple | list):
             return value
         if isinstance(value, Values):

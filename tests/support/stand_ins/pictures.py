@@ -36,7 +36,7 @@ class Image:
 
     def __init__(self, planes, memory, pix_ai=None):
         self.shape, self._planes, self.memory, self.pix_ai = planes.shape, planes, memory, pix_ai
-        self.texts = []
+        self.texts, self.rectangles = [], []
 
     @property
     def blocks(self):
@@ -71,6 +71,7 @@ class Image:
         kept = inside[:, thickness:-thickness, thickness:-thickness].copy()
         inside[:] = self._colour(color)
         if not fill:
+            self.rectangles.append((x, y, x + w, y + h))
             inside[:, thickness:-thickness, thickness:-thickness] = kept
         return self
 
@@ -209,3 +210,5 @@ class Lcd:
     def display(self, picture):
         if self.is_on and picture.pixels.size:
             self.board.shown.append("\n".join(picture.texts))
+            self.board.rectangles += picture.rectangles
+            self.board.screen = picture.pixels.copy()

@@ -81,6 +81,7 @@ void dvp_config_interrupt(uint32_t which, uint8_t on)
     if (!receive_word())
         exit(0);
     receive_bytes(planes, 3 * PIXELS);
+    memset(display, 0, 2 * PIXELS);
     status = DVP_STS_FRAME_FINISH;
     handler(NULL);
     assert(!status);
@@ -92,6 +93,16 @@ void lcd_set_direction(lcd_dir_t direction) { assert(lcd_on && direction == DIR_
 void lcd_draw_picture(uint16_t x, uint16_t y, uint16_t width, uint16_t height, uint32_t *pixels)
 {
     assert(lcd_on && x + width <= 320 && y + height <= 240 && (uint8_t *)pixels == display);
+    request("picture");
+    send_bytes(pixels, 2 * PIXELS);
+}
+
+/* The driver fills 160 words of a buffer of 640 for each pixel of the line's width. */
+void lcd_draw_rectangle(uint16_t x1, uint16_t y1, uint16_t x2, uint16_t y2, uint16_t width, uint16_t colour)
+{
+    assert(lcd_on && colour && width <= 4 && x1 + width <= x2 + 1 && y1 + width <= y2 + 1 && x2 < 320 && y2 < 240);
+    request("rectangle");
+    send_word(x1), send_word(y1), send_word(x2), send_word(y2);
 }
 
 void lcd_draw_string(uint16_t x, uint16_t y, char *text, uint16_t colour)

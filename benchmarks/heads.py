@@ -1,0 +1,134 @@
+"""Detectors with their heads: accuracy, estimated time, and MicroPython's time to decode a frame.
+
+python -m benchmarks.heads accuracy|decoding [MODEL...]
+"""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+
+import kpuc
+from benchmarks.corpus import CorpusModel, corpus_models, more_models
+from kpuc.packaging.python_heads import box_decoder
+
+_HEAD_FILES = Path(__file__).parents[1] / "docs/heads"
+HEADS: dict[str, dict[str, Any]] = {
+    "yolox_nano_224": {"head": "auto"},
+    "yolov8n_192_int8": {"head": "auto"},
+    "st_yolo_lc_192": {
+        "head": "yolov2",
+        "anchors": "0.076,0.259,0.163,0.414,0.235,0.703,0.427,0.716,0.748,0.857",
+    },
+    "fastestdet": {"head": _HEAD_FILES / "fastestdet.toml"},
+    "ultraface_slim_320": {"head": "auto"},
+    "yunet_320": {"head": _HEAD_FILES / "yunet.toml"},
+}
+_OF_FACES = ("ultraface_slim_320", "yunet_320")
+_FRAMES = 32
+
+# A slice of bytes or of a list stands in for a slice of MaixPy's fmap. Each time is the best of five.
+_TIMING = """
+def plain_loop(outputs):
+    high = 0
+    for values in outputs:
+        for at in range(len(values)):
+            if values[at] > 1000:
+                high += 1
+    return high
+
+def best_us(function, outputs):
+    times = []
+    for _ in range(5):
+        start = time.ticks_us()
+        function(outputs)
+        times.append(time.ticks_diff(time.ticks_us(), start))
+    return min(times)
+
+for frame in range(FRAMES):
+    outputs = [open("%d_%d.bin" % (frame, n), "rb").read() for n in range(OUTPUTS)]
+    if FLOATS:
+        outputs = [struct.unpack("<%df" % (len(data) // 4), data) for data in outputs]
+    print(best_us(decode, outputs), best_us(plain_loop, [bytes(PLAIN_VALUES)]), len(decode(outputs)))
+"""
+
+
+def built(model: CorpusModel, firmware: str = "sdk", **options: Any) -> kpuc.Model:
+    options = model.options | {"dataset": model.folder / "detection/calibration"} | options
+    return kpuc.build(model.path, firmware=firmware, **HEADS[model.name], **options)
+
+
+def measured(model: CorpusModel, kmodel: kpuc.Model) -> kpuc.Accuracy:
+    data = model.folder / "detection"
+    labels = None if model.name in _OF_FACES else data / "labels"
+    accuracy = kmodel.validate(against=model.path, dataset=data / "evaluation", labels=labels).accuracy
+    assert accuracy is not None
+    return accuracy
+
+
+def accuracy_row(model: CorpusModel) -> list[str]:
+    accuracy = measured(model, kmodel := built(model))
+    scores = (
+        "" if share is None else f"{100 * share:.1f}" for share in (accuracy.float_map50, accuracy.map50)
+    )
+    survivors = f"{accuracy.box_agreement:.1%} of {accuracy.float_boxes}"
+    return [*scores, survivors, str(accuracy.new_boxes), f"{kmodel.estimated_ms:.1f}"]
+
+
+def decoding_row(model: CorpusModel, firmware: str) -> list[str]:
+    kmodel = built(model, firmware, ram="unlimited")
+    assert kmodel.sidecar is not None and kmodel.sidecar.head is not None
+    decoder = kmodel.sidecar.head.decoder
+    outputs = kmodel.run(sorted((model.folder / "detection/evaluation").iterdir())[:_FRAMES])
+    values = decoder.candidates * (4 + ("objectness" in decoder.levels[0].planes) + decoder.classes)
+    constants = {
+        **{"THRESHOLD": decoder.threshold, "IOU": decoder.iou, "INPUT_SHAPE": kmodel.inputs[0].shape},
+        **{"FRAMES": _FRAMES, "OUTPUTS": len(outputs), "FLOATS": outputs[0].dtype != np.uint8},
+        "PLAIN_VALUES": values,
+    }
+    lines = ["import math, struct, time", *(f"{name} = {value}" for name, value in constants.items())]
+    with TemporaryDirectory() as folder:
+        for number, output in enumerate(outputs):
+            for frame, array in enumerate(output):
+                array.tofile(Path(folder, f"{frame}_{number}.bin"))
+        Path(folder, "timing.py").write_text(
+            "\n".join([*lines, box_decoder(decoder), _TIMING]), encoding="ascii"
+        )
+        command = [os.environ.get("KPUC_MICROPYTHON", "micropython"), "timing.py"]
+        printed = subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stdout
+    ours, plain, boxes = np.loadtxt(printed.splitlines()).T
+    times = f"{ours.mean():,.0f}", f"{ours.max():,.0f}", f"{plain.mean():,.0f}"
+    return [firmware, f"{values:,}", f"{boxes.mean():.1f}", *times, f"{plain.mean() / ours.mean():.0f}×"]
+
+
+def main(part: str = "accuracy", *names: str) -> None:
+    models = corpus_models() | more_models()
+    headings = ["Model", "mAP50 in float", "on the chip", "Float's boxes that survive", "New", "Estimated ms"]
+    if part == "decoding":
+        headings = [
+            "Model",
+            "Built for",
+            "Values",
+            "Boxes",
+            "Mean µs",
+            "Slowest frame",
+            "Plain loop",
+            "Ratio",
+        ]
+    print("| " + " | ".join(headings) + " |\n" + "|---" * len(headings) + "|")
+    for name in names or HEADS:
+        if part == "decoding":
+            firmwares = ["maixpy-minimum"] + ["canmv"] * ("anchors" not in HEADS[name])
+            rows = [decoding_row(models[name], firmware) for firmware in firmwares]
+        else:
+            rows = [accuracy_row(models[name])]
+        for row in rows:
+            print("| " + " | ".join([f"`{name}`", *row]) + " |", flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,1 @@
+"""A small detector of drawn shapes, from training to a flash package."""
