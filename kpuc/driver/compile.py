@@ -11,7 +11,7 @@ from kpuc.driver.heads import head_note, quantized_with_head
 from kpuc.driver.options import BuildOptions
 from kpuc.driver.planning import Dump, PlannedBuild, SampleLoader, pixel_inputs, planned
 from kpuc.driver.progress import Progress, ignore
-from kpuc.driver.refusals import refusal
+from kpuc.driver.refusals import needs_failed_pattern, refusal
 from kpuc.emitters.emit.kmodel import Emitted, emit
 from kpuc.emitters.kmodel.file import read_kmodel
 from kpuc.emitters.sidecar import InputNote, OutputNote, Sidecar, sha256
@@ -141,8 +141,9 @@ def _sidecar(
 def _with_patterns(sidecar: Sidecar, found: Found, options: BuildOptions) -> Sidecar:
     for pattern in found:
         if pattern in options.avoided:
-            cause = f"the model cannot do without a file that {pattern.value}, which failed on the board"
-            raise ModelError(cause, "Use a smaller or a plainer model, or another board.")
+            raise ModelError(
+                needs_failed_pattern(pattern), "Use a smaller or a plainer model, or another board."
+            )
     return replace(sidecar, unprecedented=tuple(pattern.value for pattern in found))
 
 

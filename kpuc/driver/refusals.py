@@ -12,6 +12,7 @@ from kpuc.toolchain.errors import FitError, ModelError
 from kpuc.toolchain.ir.cuts import output_flags
 from kpuc.toolchain.ir.graph import Graph
 from kpuc.toolchain.ir.layer import Layer
+from kpuc.toolchain.patterns import Pattern
 from kpuc.toolchain.streaming import KEPT_BYTES
 from kpuc.validation.firmwares import FEWER_OUTPUTS
 from kpuc.validation.remedies import NO_CAMERA, listed
@@ -54,6 +55,10 @@ def refusal(
     return (FitError if is_for_size else ModelError)(cause.text, "\n".join([*advice, last_resort]))
 
 
+def needs_failed_pattern(pattern: Pattern) -> str:
+    return f"the model cannot do without a file that {pattern.value}, which failed on the board"
+
+
 def _cause(failures: NothingFits, graph: Graph, options: BuildOptions) -> _Cause:
     if failures.too_large_bytes and options.from_flash:
         need = f"the model needs {failures.too_large_bytes:,} bytes of flash"
@@ -73,6 +78,8 @@ def _cause(failures: NothingFits, graph: Graph, options: BuildOptions) -> _Cause
         remedy = "give that layer fewer channels, or a smaller map."
         return _Cause(f"{need}; the chip has {KPU_RAM_BYTES:,}", remedy, KPU_RAM_BYTES / least.kpu_bytes)
     last, most = failures.inexpressible[-1], options.firmware.most_v4_outputs
+    if last.needs and last.needs in options.avoided:
+        return _Cause(needs_failed_pattern(last.needs), "use a smaller or a plainer model, or another board.")
     if 4 in options.versions and most is not None and len(graph.outputs) > most:
         limit = (
             f"{options.firmware.title} takes at most {most} outputs of a v4 file, not {len(graph.outputs)}"

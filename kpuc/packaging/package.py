@@ -23,6 +23,7 @@ from kpuc.packaging.source_text import fill, identifiers
 from kpuc.packaging.yolo2 import suits_yolo2
 from kpuc.reports.inspection import Inspection, inspect_kmodel
 from kpuc.reports.text import printable
+from kpuc.simulator.rounding import recorded_rounding
 from kpuc.simulator.simulate import Simulator
 from kpuc.toolchain.errors import KmodelError, OptionError
 from kpuc.toolchain.firmwares import FIRMWARES, Firmware
@@ -153,7 +154,8 @@ def _flashed(name: str, model: Model, inspection: Inspection, placement: Placeme
         return f"{inspection.firmware.title} can read none of its outputs"
     if not all(port.elements for port in (*inspection.inputs, *outputs)):
         return "one of its tensors is empty"
-    simulator, port = Simulator(model.data), inspection.inputs[0]
+    rounding = recorded_rounding(model.sidecar.options if model.sidecar else {})
+    simulator, port = Simulator(model.data, rounding=rounding), inspection.inputs[0]
 
     def simulate(values: Array) -> list[Array]:
         results = simulator.run([values.reshape(1, *port.region.shape)])

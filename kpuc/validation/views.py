@@ -46,7 +46,10 @@ def view_patterns(inputs: Sequence[Region], steps: Sequence[Step]) -> Iterator[t
     write(inputs)
     for step in steps:
         for read in _tensors(step.reads):
-            parts = [written[number] for number in np.unique(writers[read.lines]) if number != _NOBODY]
+            numbers = [number for number in np.unique(writers[read.lines]) if number != _NOBODY]
+            # What is left of a tensor that has been overwritten is junk.
+            whole = [number for number in numbers if (writers[written[number].lines] == number).all()]
+            parts = [written[number] for number in whole or numbers]
             if len(parts) > 1:
                 is_stacked = any(part.lines.stop - part.line < read.group_lines for part in parts)
                 yield Pattern.SHARED_TENSOR if is_stacked else Pattern.NEIGHBOURS, step.index

@@ -31,7 +31,8 @@ def within_counts(program: Program) -> Program:
     for pattern, kind, most in limits:
         steps = [step for step in program.layers if isinstance(step, kind)]
         if most is not None and len(steps) > most and pattern not in target.patterns:
-            raise Inexpressible(steps[most], target.version, f"this build avoids a file that {pattern.value}")
+            reason = f"this build avoids a file that {pattern.value}"
+            raise Inexpressible(steps[most], target.version, reason, pattern)
     return program
 
 

@@ -10,6 +10,7 @@ from kpuc.toolchain.ir.cuts import cut_before, last_layers, output_flags
 from kpuc.toolchain.ir.graph import Graph, upstream
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.moves import Move
+from kpuc.toolchain.patterns import Pattern
 from kpuc.toolchain.program.cpu_steps import FusedClamp, clamped_chain
 from kpuc.toolchain.program.crossings import CodedInput, Download, Lookup, Quantize
 from kpuc.toolchain.program.kpu_steps import KpuStep
@@ -84,9 +85,10 @@ def holds_codes(step: Layer, coded: Container[Layer]) -> bool:
 class Inexpressible(ModelError):
     """This format has no way to do what a layer needs. The other may."""
 
-    def __init__(self, layer: Layer, version: int, reason: str) -> None:
+    def __init__(self, layer: Layer, version: int, reason: str, needs: Pattern | None = None) -> None:
         name = f"layer '{layer.origin[0]}'" if layer.origin else f"a {type(layer).__name__} layer"
         super().__init__(f"kmodel v{version} cannot express {name}: {reason}", "Change that layer.")
         self.layer = layer
         self.version = version
+        self.needs = needs
         self.reason = reason

@@ -136,7 +136,7 @@ def test_a_pattern_that_failed_on_the_board_is_never_used():
         return x
 
     options = {"avoided": frozenset([Pattern.MANY_LAYERS]), "version": 3}
-    with pytest.raises(kpuc.ModelError, match="more than 52 KPU layers"):
+    with pytest.raises(kpuc.ModelError, match="more than 52 KPU layers, which failed on the board"):
         build(network((3, 4, 4), deep), **options)
 
 

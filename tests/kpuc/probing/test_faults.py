@@ -59,6 +59,16 @@ def test_a_build_with_the_board_file_passes_where_a_default_one_fails(sdk, patte
     )
 
 
+def test_known_answers_follow_the_boards_rounding(sdk, tmp_path):
+    rounding = Rounding(negative_slope="nearest")
+    board, model = (
+        sdk.read(sdk.log(rounding=rounding)),
+        network((3, 8, 8), lambda net, x: net.Cos(net.conv(x, 8))),
+    )
+    assert not passes_known_answer_test(kpuc.build(model), tmp_path, rounding=rounding)
+    assert passes_known_answer_test(kpuc.build(model, board=board), tmp_path, rounding=rounding)
+
+
 def test_16_bit_weights_that_failed_are_refused(sdk):
     board = probed(sdk, Pattern.WIDE_WEIGHTS, False)
     with pytest.raises(kpuc.OptionError, match="failed on this board"):
