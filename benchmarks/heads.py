@@ -29,31 +29,28 @@ HEADS: dict[str, dict[str, Any]] = {
     "yunet_320": {"head": _HEAD_FILES / "yunet.toml"},
 }
 _OF_FACES = ("ultraface_slim_320", "yunet_320")
-_FRAMES = 32
+_FRAMES, _DECODINGS, _LOOPS = 64, 10, 2
 
-# A slice of bytes or of a list stands in for a slice of MaixPy's fmap. Each time is the best of five.
+# A slice of bytes or of a tuple stands in for a slice of MaixPy's fmap, or of CanMV's list.
 _TIMING = """
-def plain_loop(outputs):
+def plain_loop(values):
     high = 0
-    for values in outputs:
-        for at in range(len(values)):
-            if values[at] > 1000:
-                high += 1
+    for at in range(len(values)):
+        if values[at] > 200:
+            high += 1
     return high
 
-def best_us(function, outputs):
-    times = []
-    for _ in range(5):
-        start = time.ticks_us()
-        function(outputs)
-        times.append(time.ticks_diff(time.ticks_us(), start))
-    return min(times)
-
+decodings, loops = map(int, sys.argv[1:])
+whole = bytes(PLAIN_VALUES)
 for frame in range(FRAMES):
     outputs = [open("%d_%d.bin" % (frame, n), "rb").read() for n in range(OUTPUTS)]
     if FLOATS:
         outputs = [struct.unpack("<%df" % (len(data) // 4), data) for data in outputs]
-    print(best_us(decode, outputs), best_us(plain_loop, [bytes(PLAIN_VALUES)]), len(decode(outputs)))
+    for _ in range(decodings):
+        decode(outputs)
+    for _ in range(loops):
+        plain_loop(whole)
+    print(len(decode(outputs)))
 """
 
 
@@ -90,7 +87,7 @@ def decoding_row(model: CorpusModel, firmware: str) -> list[str]:
         **{"FRAMES": _FRAMES, "OUTPUTS": len(outputs), "FLOATS": outputs[0].dtype != np.uint8},
         "PLAIN_VALUES": values,
     }
-    lines = ["import math, struct, time", *(f"{name} = {value}" for name, value in constants.items())]
+    lines = ["import math, struct, sys", *(f"{name} = {value}" for name, value in constants.items())]
     with TemporaryDirectory() as folder:
         for number, output in enumerate(outputs):
             for frame, array in enumerate(output):
@@ -98,11 +95,22 @@ def decoding_row(model: CorpusModel, firmware: str) -> list[str]:
         Path(folder, "timing.py").write_text(
             "\n".join([*lines, box_decoder(decoder), _TIMING]), encoding="ascii"
         )
-        command = [os.environ.get("KPUC_MICROPYTHON", "micropython"), "timing.py"]
-        printed = subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stdout
-    ours, plain, boxes = np.loadtxt(printed.splitlines()).T
-    times = f"{ours.mean():,.0f}", f"{ours.max():,.0f}", f"{plain.mean():,.0f}"
-    return [firmware, f"{values:,}", f"{boxes.mean():.1f}", *times, f"{plain.mean() / ours.mean():.0f}×"]
+        runs = ((0, 0), (_DECODINGS, 0), (0, _LOOPS))
+        (idle, boxes), (decoding, _), (looping, _) = (min(_timed(folder, *x) for _ in range(3)) for x in runs)
+    ours, plain = (
+        (seconds - idle) * 1e6 / _FRAMES / n for seconds, n in ((decoding, _DECODINGS), (looping, _LOOPS))
+    )
+    return [firmware, f"{values:,}", f"{boxes:.1f}", f"{ours:,.0f}", f"{plain:,.0f}", f"{plain / ours:.0f}×"]
+
+
+def _timed(folder: str, decodings: int, loops: int) -> tuple[float, float]:
+    """The interpreter's CPU time in seconds, and the boxes of a mean frame."""
+    command = [os.environ.get("KPUC_MICROPYTHON", "micropython"), "timing.py", str(decodings), str(loops)]
+    before = os.times()
+    printed = subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stdout
+    after = os.times()
+    seconds = after.children_user + after.children_system - before.children_user - before.children_system
+    return seconds, float(np.mean([int(line) for line in printed.split()]))
 
 
 def main(part: str = "accuracy", *names: str) -> None:
@@ -114,8 +122,7 @@ def main(part: str = "accuracy", *names: str) -> None:
             "Built for",
             "Values",
             "Boxes",
-            "Mean µs",
-            "Slowest frame",
+            "Decoding, µs",
             "Plain loop",
             "Ratio",
         ]

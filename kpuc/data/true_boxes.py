@@ -137,7 +137,7 @@ def _coco(path: Path, warn: Warn) -> TrueBoxes:
     try:
         document = json.loads(read_text(path, warn))
         categories = sorted(document["categories"], key=lambda each: each["id"])
-        names = {each["id"]: str(each["name"]) for each in categories}
+        names = {each["id"]: str(each["name"]).strip() for each in categories}
         boxes = defaultdict(list)
         for each in document["annotations"]:
             left, top, width, height = map(_finite, each["bbox"])

@@ -49,6 +49,9 @@ def box_decoder(decoder: Decoder) -> str:
             textwrap.fill(x, 110, initial_indent=" " * 4, subsequent_indent=" " * 5) for x in rows
         ),
         bar=f"math.ceil({bar}) * {PACKED_WEIGHTS[0]} - 1" if decoder.packed else bar,
+        value="stored(outputs[output], start + cell, start + cell + 1, 1)[0]"
+        if decoder.packed
+        else "outputs[output][start + cell]",
         scoring=_indented(_scoring(decoder)),
         corners=_indented(_corners(decoder)),
         root=_raised(1 / power),
@@ -104,7 +107,7 @@ def _least(decoder: Decoder) -> str:
 def _scoring(decoder: Decoder) -> list[str]:
     roles, lines = decoder.levels[0].planes, []
     if "objectness" in roles:
-        lines.append(f"score = sigmoid(first(outputs, objectness, cell, cells)){_raised(decoder.powers[0])}")
+        lines.append(f"score = sigmoid(first(outputs, objectness, cell)){_raised(decoder.powers[0])}")
     if "classes" in roles:
         lines += [
             "values = planes(outputs, classes, cell, cells)",

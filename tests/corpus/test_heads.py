@@ -58,3 +58,19 @@ def test_boxes_reach_the_screen(corpus, models, name, firmware, tmp_path):
     printed, board, result = camera_loop(model, FIRMWARES[firmware], tmp_path, busiest)
     assert len(board.rectangles) == len(result.boxes) > 0
     assert_same_boxes(printed, result)
+
+
+def test_tflites_post_process_is_read_as_litert_runs_it(corpus, models):
+    model = models["ssd_traffic_uint8"]
+    picture = Image.open(min((corpus / "detection/evaluation").iterdir())).resize((256, 256))
+    first, *others = model.session.inputs
+    states = {x["name"]: np.zeros(x["shape"], np.uint8) for x in others}
+    corners, classes, scores, *_ = model.session.run(
+        None, {first["name"]: np.asarray(picture)[None], **states}
+    )
+    in_float = kpuc.build(model.path, head="auto", bind=states, float=True, ram="unlimited")
+    boxes = in_float.predict(picture, threshold=0.7 * scores[0, 0])[0].boxes
+    theirs = (256 * corners[0, 0, [1, 0, 3, 2]]).clip(0, 256)
+    nearest = min(boxes, key=lambda box: np.abs(box.corners - theirs).max())
+    np.testing.assert_allclose(nearest.corners, theirs, atol=4)
+    assert (nearest.index, nearest.score) == (classes[0, 0], pytest.approx(scores[0, 0], rel=0.25))
