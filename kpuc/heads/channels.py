@@ -69,8 +69,7 @@ def _anchor_counts(tail: Tail, head: Head) -> list[list[int]]:
         return [[1] * len(totals)]
     if head.kind == "ssd" and all(len(level) > 1 for level in tail.levels):
         return [[max(level[_ssd_box(tail, level)].channels // 4, 1) for level in tail.levels]]
-    # One anchor comes last, as the first of several would pass for it.
-    usual = dict.fromkeys([*_USUAL_ANCHORS.get(head.kind, ()), *range(2, _MOST_ANCHORS + 1), 1])
+    usual = dict.fromkeys([*_USUAL_ANCHORS.get(head.kind, ()), *range(1, _MOST_ANCHORS + 1)])
     return [[count] * len(totals) for count in usual]
 
 

@@ -46,7 +46,8 @@ def _as_decoded(
 ) -> Cut | None:
     """With the formulas and the anchors of the model's own decoding. None if it has none."""
     is_unknown = False
-    for levels in options:
+    # The most anchors first, since every second one of six would pass for one of three.
+    for levels in sorted(options, key=lambda each: -len(each[0].box)):
         stated = _formulas(tail, head, input_size, levels)
         try:
             found = own_decoding(tail, stated, [level.box for level in levels])

@@ -198,7 +198,8 @@ def _as_yolov2(cut: Cut, maps: Sequence[Maps], least_anchors: int, *, quantized:
     if quantized:
         codes = [*[_YOLOV2_CENTRE_CODES] * 2, *[_YOLOV2_SIZE_CODES] * 2, _SIGMOID_CODES]
         low, step = np.array((codes + [_SOFTMAX_CODES] * classes) * padded).T
-        x = in_range(whole.scaled(1 / step, -low / step).layer(), 0, 255)
+        last = len(rows) - least_anchors * (5 + classes) if least_anchors > 1 else 0
+        x = _as_codes(whole.scaled(1 / step, -low / step), last)
         storage = Storage(form="rescaled", by_channel=frozenset({0}), scale=step, offset=low)
         box = cut.maps[0]["box"]
         ends = (
@@ -217,3 +218,10 @@ def _as_yolov2(cut: Cut, maps: Sequence[Maps], least_anchors: int, *, quantized:
         storage=storage,
         compared=with_maps(cut.inputs, cut.formulas, maps)[0],
     )
+
+
+def _as_codes(mix: Mix, last: int) -> Layer:
+    """The channels from `last` on are a layer of their own, as MaixPy counts those of the last layer."""
+    spans = (slice(last), slice(last, None)) if last else (slice(None),)
+    parts = tuple(in_range(Mix(mix.sources, mix.matrix[x], mix.bias[x]).layer(), 0, 255) for x in spans)
+    return Concat(parts=parts, axis=1, origin=ORIGIN) if last else parts[0]

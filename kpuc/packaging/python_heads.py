@@ -18,6 +18,7 @@ _CURVES = {
     "exp": f"math.exp(min({{}}, {MOST_EXPONENT:g}))",
     "squared-sigmoid": "(2 * sigmoid({})) ** 2",
 }
+_PACKED_CODE = "(int({}[at % PACKED]) >> 16 - at // PACKED * 8 & 255)"
 # The plane of the best classes is rounded apart from the classes themselves.
 _SEARCH_MARGIN = {"best": 0.25}
 _ROUNDING_MARGIN = 0.001
@@ -49,9 +50,7 @@ def box_decoder(decoder: Decoder) -> str:
             textwrap.fill(x, 110, initial_indent=" " * 4, subsequent_indent=" " * 5) for x in rows
         ),
         bar=f"math.ceil({bar}) * {PACKED_WEIGHTS[0]} - 1" if decoder.packed else bar,
-        value="stored(outputs[output], start + cell, start + cell + 1, 1)[0]"
-        if decoder.packed
-        else "outputs[output][start + cell]",
+        value=_PACKED_CODE.format("outputs[output]") if decoder.packed else "outputs[output][at]",
         scoring=_indented(_scoring(decoder)),
         corners=_indented(_corners(decoder)),
         root=_raised(1 / power),
@@ -85,7 +84,11 @@ def mask_decoder(decoder: Decoder) -> str:
 
 
 def _stored(decoder: Decoder) -> str:
-    return part("stored_packed", packed=decoder.packed) if decoder.packed else part("stored_plain")
+    return (
+        part("stored_packed", packed=decoder.packed, code=_PACKED_CODE.format("values"))
+        if decoder.packed
+        else part("stored_plain")
+    )
 
 
 def _drawing(model: FlashedModel) -> str:

@@ -86,6 +86,10 @@ def test_a_raw_export_needs_its_anchors(kind, raw, anchors):
     np.testing.assert_allclose(as_rows(found), suppressed(own_output(MODELS[kind]()), 0.2, 0.4), atol=0.02)
 
 
+def test_six_anchors_do_not_pass_for_three():
+    assert_same_boxes(in_float(detectors.yolov2(6), head="auto"), own_output(detectors.yolov2(6)))
+
+
 def test_suppression_is_cut_off_and_its_limits_are_kept():
     with pytest.raises(kpuc.ModelError, match="--head"):
         in_float(detectors.ssd(suppressed=True))
