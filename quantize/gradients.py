@@ -30,11 +30,12 @@ _LEAST_ENERGY = 1e-24
 
 
 def gradients(
-    graph: Graph, values: Mapping[Layer, Array], seeds: Sequence[Floats]
+    graph: Graph, values: Mapping[Layer, Array], seeds: Sequence[Floats], *, consistent: bool = True
 ) -> Iterator[tuple[Layer, Floats]]:
     """Last layer first, the gradient of the sum of the outputs times their `seeds`.
 
     `values` are the layers' own, for one sample. The seeds' first axis, of any length, is the gradients' too.
+    They are `consistent` if each is just what its layer makes of its operands'.
     """
     waiting: dict[Layer, Floats] = {}
 
@@ -49,9 +50,9 @@ def gradients(
             continue
         yield layer, gradient
         operands = [values[x] for x in layer.inputs]
-        for x, passed in zip(
-            layer.inputs, _passed_back(layer, operands, values[layer], gradient), strict=True
-        ):
+        is_linear = isinstance(layer, Conv | MatMul | Move | Bilinear) or not operands
+        y = values[layer] if consistent or is_linear else layer.compute(*operands)
+        for x, passed in zip(layer.inputs, _passed_back(layer, operands, y, gradient), strict=True):
             add(x, passed)
 
 

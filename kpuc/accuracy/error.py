@@ -1,7 +1,9 @@
 """The distance between two streams of arrays, pooled over all of their elements."""
 
+from __future__ import annotations
+
 import math
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import numpy as np
 
@@ -9,6 +11,15 @@ from kpuc.toolchain.ir.arrays import Array
 
 # JSON has no infinity, and float32 resolves about 140 dB.
 MOST_DB = 200.0
+
+
+def decibels(signal: float, noise: float) -> float:
+    """Of two energies."""
+    if noise == 0:
+        return MOST_DB
+    if signal == 0 or not math.isfinite(noise):
+        return -MOST_DB
+    return min(max(10 * math.log10(signal / noise), -MOST_DB), MOST_DB)
 
 
 @dataclass
@@ -28,13 +39,12 @@ class ErrorMeter:
             self._product += float(a @ b)
             self._noise += float((a - b) @ (a - b))
 
+    def __add__(self, other: ErrorMeter) -> ErrorMeter:
+        return ErrorMeter(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
+
     @property
     def sqnr_db(self) -> float:
-        if self._noise == 0:
-            return MOST_DB
-        if self._expected == 0 or not math.isfinite(self._noise):
-            return -MOST_DB
-        return min(max(10 * math.log10(self._expected / self._noise), -MOST_DB), MOST_DB)
+        return decibels(self._expected, self._noise)
 
     @property
     def cosine(self) -> float:

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from kpuc.accuracy.error import ErrorMeter
 from kpuc.accuracy.layers import LayerComparison
-from kpuc.accuracy.results import Accuracy, OutputAccuracy
+from kpuc.accuracy.outputs import OutputMeter
+from kpuc.accuracy.results import Accuracy
 from kpuc.data.labels import UNLABELLED, Labels, true_classes
 from kpuc.data.values import Sample
 from kpuc.runner import MOST_TRACED_SAMPLES, Runner
@@ -31,7 +31,7 @@ def measure(
         raise DataError(
             "labels need a model whose first output is one score per class", "Leave out --labels."
         )
-    meters = [ErrorMeter() for _ in (graph.outputs if graph else ())]
+    meters = list(map(OutputMeter, graph.output_names, graph.outputs)) if graph else []
     names: list[str] = []
     answers: list[int] = []
     float_answers: list[int] = []
@@ -45,23 +45,20 @@ def measure(
             for meter, found, exact in zip(meters, outputs, expected, strict=True):
                 meter.add(found, exact)
             float_answers.append(int(expected[0].argmax()))
-            traced.offer(sample)
+            traced.offer((sample, outputs))
     truth = true_classes(labels, names, classes, warn) if classes else None
     accuracy = Accuracy(
         samples=len(names),
-        outputs=tuple(
-            OutputAccuracy(name=name, sqnr_db=meter.sqnr_db, cosine=meter.cosine)
-            for name, meter in zip(graph.output_names if graph else (), meters, strict=True)
-        ),
+        outputs=tuple(meter.result() for meter in meters),
         agreement=_share_equal(float_answers, np.array(answers)) if classes else None,
         top1=_share_equal(answers, truth),
         float_top1=_share_equal(float_answers, truth),
     )
     if not (by_layer and graph and runner.sidecar):
         return accuracy
-    comparison = LayerComparison(graph)
-    for sample in traced.kept:
-        comparison.add(runner.model_tensors(sample), runner.trace([sample]).layers)
+    comparison = LayerComparison(graph, runner.sidecar.layers)
+    for sample, outputs in traced.kept:
+        comparison.add(runner.model_tensors(sample), runner.trace([sample]).layers, outputs)
     return replace(accuracy, layers=comparison.layers())
 
 
@@ -72,13 +69,13 @@ def _share_equal(answers: Sequence[int], truth: Array | None) -> float | None:
 
 
 class _EvenSpread:
-    """Keeps a few samples from all over a stream of unknown length."""
+    """Keeps a few samples, with their outputs, from all over a stream of unknown length."""
 
     def __init__(self) -> None:
-        self.kept: list[Sample] = []
+        self.kept: list[tuple[Sample, list[Array]]] = []
         self._seen, self._step = 0, 1
 
-    def offer(self, sample: Sample) -> None:
+    def offer(self, sample: tuple[Sample, list[Array]]) -> None:
         if self._seen % self._step == 0:
             self.kept.append(sample)
         self._seen += 1

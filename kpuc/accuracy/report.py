@@ -14,14 +14,16 @@ from kpuc.reports.text import Encodable, heading, number_column, printable, tabl
 def render_accuracy(accuracy: Accuracy) -> RenderableType:
     parts: list[RenderableType] = []
     if accuracy.layers:
-        parts += [heading("Error by layer", "SQNR; higher is better"), _layers(accuracy)]
+        parts += [
+            heading("Error by layer", "SQNR, where higher is better, and the share of the outputs' error"),
+            _layers(accuracy),
+        ]
         parts += [heading("Layers that add most"), *_worst(accuracy)]
+    if accuracy.advice:
+        parts.append(Text(accuracy.advice))
     parts.append(heading("Accuracy", f"on {accuracy.samples:,} sample(s), simulated"))
     if accuracy.outputs:
-        rows = table(Column("Output", overflow="fold"), number_column("SQNR"), number_column("Cosine"))
-        for output in accuracy.outputs:
-            rows.add_row(Text(printable(output.name)), _decibels(output.sqnr_db), f"{output.cosine:.5f}")
-        parts.append(rows)
+        parts.append(_outputs(accuracy))
     shares = {
         "Agreement with the float model": accuracy.agreement,
         "Top-1": accuracy.top1,
@@ -46,13 +48,30 @@ def answer_lines(accuracy: Accuracy) -> Iterator[str]:
     yield from (f"{label}: {share:.1%}" for label, share in shares.items() if share is not None)
 
 
+def _outputs(accuracy: Accuracy) -> Table:
+    rows = table(Column("Output", overflow="fold"), *map(number_column, ("SQNR", "Median sample", "Cosine")))
+    for output in accuracy.outputs:
+        for each in (output, *output.parts):
+            name = Text("  " * (each is not output) + printable(each.name))
+            rows.add_row(name, _decibels(each.sqnr_db), _decibels(each.median_db), f"{each.cosine:.5f}")
+    return rows
+
+
 def _layers(accuracy: Accuracy) -> Table:
     rows = table(
-        number_column("#"), Column("Tensor", overflow="fold"), number_column("Added"), number_column("So far")
+        number_column("#"),
+        Column("Tensor", overflow="fold"),
+        *map(number_column, ("Added", "So far", "Share")),
     )
     for layer in accuracy.layers:
         name = Text(printable(layer.name))
-        rows.add_row(str(layer.index), name, _decibels(layer.added_db), _decibels(layer.so_far_db))
+        rows.add_row(
+            str(layer.index),
+            name,
+            _decibels(layer.added_db),
+            _decibels(layer.so_far_db),
+            f"{layer.share:z.0%}",
+        )
     return rows
 
 
@@ -60,9 +79,9 @@ def _worst(accuracy: Accuracy) -> list[Text]:
     return [
         Text.assemble(
             (printable(layer.name), "bold"),
-            f" (layer {layer.index}): ",
+            f" (layer {layer.index}): {layer.share:z.0%} of the outputs' error, at ",
             _decibels(layer.added_db),
-            f"\n  {layer.advice}" if layer.advice else ", which is normal for 8 bits",
+            f"\n  {layer.advice}" if layer.advice else "",
         )
         for layer in accuracy.worst_layers()
     ]

@@ -11,6 +11,7 @@ from kpuc.accuracy.measure import measure
 from kpuc.accuracy.results import LOW_SQNR_DB, Accuracy
 from kpuc.api.boards import BoardSource, budget, build_warnings, measured_budget, read_board
 from kpuc.api.config import configurable
+from kpuc.api.data_doubts import data_doubts
 from kpuc.api.graphs import Bindings, InputShapes, ModelSource, output_names
 from kpuc.api.head_accuracy import measure_head
 from kpuc.api.head_import import ModelReader
@@ -41,6 +42,8 @@ _VERSIONS: dict[str, Version | None] = {"auto": None, "v3": 3, "v4": 4}
 # More pictures than this improve nothing, and would fill the temporary folder.
 _MOST_FILES = 2000
 _CHECKED_SAMPLES = 8
+# Samples beyond these add so little that some can be kept back, to score the build.
+_ENOUGH_SAMPLES = 100
 
 
 @configurable
@@ -90,10 +93,18 @@ def build(
         rates=probed.rates if probed else PUBLISHED_RATES,
     )
 
+    held_out: Samples | None = None
+
     def load_samples(specs: tuple[InputSpec, ...]) -> Samples:
+        nonlocal held_out
         assert dataset is not None
         reader = Reader(specs, warnings.append, partial(report, "Reading the dataset"), _MOST_FILES)
-        return Samples(specs, reader.read(dataset))
+        samples = Samples(specs, reader.read(dataset))
+        if len(samples) < _ENOUGH_SAMPLES + _CHECKED_SAMPLES:
+            return samples
+        kept_back = samples.spread_indices(2 * _CHECKED_SAMPLES)[1::2]
+        held_out = samples.subset(kept_back)
+        return samples.without(kept_back)
 
     report("Importing", 0, 1)
     reader = ModelReader(model, read_head(head, anchors, warnings.append), output, bind)
@@ -110,7 +121,8 @@ def build(
     refuse_overwriting(dumps, sources)
     write_files(dumps)
     report("Measuring accuracy", 0, 1)
-    accuracy = _calibration_accuracy(built, graph, probed.rounding if probed else EMULATED)
+    accuracy = _calibration_accuracy(built, graph, held_out, probed.rounding if probed else EMULATED)
+    warnings += data_doubts(graph, built.samples, generated=built.generated) if built.samples else ()
     warnings += [*built.warnings, *_accuracy_warnings(accuracy)]
     warnings += build_warnings(probed, profile, built.data) if probed else ()
     stated = mean is not None or std is not None
@@ -118,6 +130,8 @@ def build(
         warnings.append("--mean and --std apply to pictures and maps, and this model takes neither.")
     record = BuildRecord(
         calibration_samples=len(built.samples or ()),
+        held_out_samples=len(held_out or ()),
+        discounted_samples=built.discounted,
         generated=built.generated,
         accuracy=accuracy,
         main_memory_bound_bytes=built.memory.main_bound_bytes,
@@ -153,20 +167,21 @@ def _note_for(x: Input, note: str, *, stated: bool) -> str:
     return "as the model's own 8-bit input does" if x.span else "as the model takes whole numbers"
 
 
-def _calibration_accuracy(built: Build, graph: Graph, rounding: Rounding) -> Accuracy | None:
+def _calibration_accuracy(
+    built: Build, graph: Graph, held_out: Samples | None, rounding: Rounding
+) -> Accuracy | None:
     if built.samples is None:
         return None
     runner = runner_type(built.sidecar)(built.data, built.sidecar, threads=1)
     runner.simulator = runner.simulator.with_rounding(rounding)
-    samples = built.samples.spread(_CHECKED_SAMPLES)
+    extreme = [index for index, name in enumerate(built.samples.names) if name in built.discounted]
+    samples = held_out or built.samples.without(extreme).spread(_CHECKED_SAMPLES)
     return measure_head(runner, samples, built.layout) if built.layout else measure(runner, samples, graph)
 
 
 def _accuracy_warnings(accuracy: Accuracy | None) -> list[str]:
-    if not accuracy or not accuracy.outputs:
-        return []
-    worst = min(accuracy.outputs, key=lambda output: output.sqnr_db)
-    if worst.sqnr_db >= LOW_SQNR_DB:
+    worst = accuracy.worst if accuracy else None
+    if worst is None or worst.sqnr_db >= LOW_SQNR_DB:
         return []
     return [
         f"Output '{worst.name}' has a low SQNR of {worst.sqnr_db:.1f} dB on the calibration data. Check "

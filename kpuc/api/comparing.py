@@ -117,11 +117,11 @@ class Comparison:
             Problem(
                 "error",
                 "accuracy",
-                f"Output '{output.name}' has an SQNR of {output.sqnr_db:.1f} dB, below {self.min_sqnr:g}.",
+                f"Output '{part.name}' has an SQNR of {part.sqnr_db:.1f} dB, below {self.min_sqnr:g}.",
                 "Start with the layers that add most error.",
             )
-            for output in accuracy.outputs
-            if self.min_sqnr is not None and not output.sqnr_db >= self.min_sqnr
+            for part in (output.worst for output in accuracy.outputs)
+            if self.min_sqnr is not None and not part.sqnr_db >= self.min_sqnr
         ]
 
 

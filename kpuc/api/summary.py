@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from kpuc.accuracy.report import answer_lines
-from kpuc.accuracy.results import Accuracy
+from kpuc.accuracy.results import Accuracy, PartAccuracy
 from kpuc.api.file_parts import file_parts
 from kpuc.api.head_summary import head_text
 from kpuc.emitters.sidecar import InputNote, Sidecar
@@ -26,6 +26,7 @@ from kpuc.validation.heap import Heap
 
 _MOST_REASONS = 4
 _MOST_PATTERNS = 2
+_MOST_NAMES = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +34,8 @@ class BuildRecord:
     """What only the build knows."""
 
     calibration_samples: int
+    held_out_samples: int
+    discounted_samples: tuple[str, ...]
     generated: bool
     accuracy: Accuracy | None
     main_memory_bound_bytes: int
@@ -54,6 +57,9 @@ class BuildRecord:
             "calibration_samples": self.calibration_samples,
             "calibration_generated": self.generated,
             "calibration_sqnr_db": self.accuracy.sqnr_db if self.accuracy else None,
+            "calibration_median_db": self.accuracy.to_json()["median_db"] if self.accuracy else None,
+            "held_out_samples": self.held_out_samples,
+            "discounted_samples": list(self.discounted_samples),
             "main_memory_bound_bytes": self.main_memory_bound_bytes,
             "kpu_memory_bound_bytes": self.kpu_memory_bound_bytes,
             "file_parts": asdict(file_parts(inspection, self.weight_bytes)),
@@ -110,14 +116,9 @@ def _rows(
         yield "", record.head_hint
     if sidecar and sidecar.joined:
         yield "", "The file joins these into one output, in this order. The packaged programs split it."
-    if record and record.accuracy and record.accuracy.outputs:
-        worst = " at the worst output" * (len(record.accuracy.outputs) > 1)
-        kind = "generated" if record.generated else "calibration"
-        part = f"{record.accuracy.samples} of " * (record.accuracy.samples < record.calibration_samples)
-        samples = f"{part}the {record.calibration_samples} {kind} sample(s)"
-        yield "Accuracy", f"SQNR {record.accuracy.sqnr_db:.1f} dB{worst}, on {samples}"
-        for line in answer_lines(record.accuracy):
-            yield "", line
+    if record and record.accuracy and (worst := record.accuracy.worst):
+        for index, line in enumerate(_accuracy_lines(record, record.accuracy, worst)):
+            yield "" if index else "Accuracy", line
     proven = record.proven & inspection.patterns.keys() if record else frozenset()
     if proven:
         yield (
@@ -133,6 +134,25 @@ def _rows(
                 "",
                 "No public kmodel does. `kpuc probe` tries each on your board; --conservative avoids them.",
             )
+
+
+def _accuracy_lines(record: BuildRecord, accuracy: Accuracy, worst: PartAccuracy) -> Iterator[str]:
+    where = f" at the worst output, {worst.name}" if len(accuracy.outputs) > 1 else ""
+    if all(worst is not output for output in accuracy.outputs):
+        where = f" at the worst part, {worst.name}"
+    kind = "generated" if record.generated else "calibration"
+    part = f"{accuracy.samples} of " * (accuracy.samples < record.calibration_samples)
+    samples = f"{part}the {record.calibration_samples} {kind} sample(s)"
+    if record.held_out_samples:
+        samples = f"{record.held_out_samples} held-out samples, which did not calibrate it"
+    yield f"SQNR {worst.sqnr_db:.1f} dB{where}, on {samples}; the median sample has {worst.median_db:.1f} dB"
+    yield from answer_lines(accuracy)
+    if names := record.discounted_samples:
+        listed = ", ".join(names[:_MOST_NAMES]) + ", ..." * (len(names) > _MOST_NAMES)
+        yield (
+            f"Discounted {len(names)} extreme sample(s), which would have made the rest coarse: {listed}. "
+            "If the board will often see such input, add more of it."
+        )
 
 
 def _memory_text(inspection: Inspection) -> str:

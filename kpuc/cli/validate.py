@@ -27,7 +27,7 @@ from kpuc.cli.terminal import FAILED, reporting
     type=flags.PATH,
     help="Each sample's class (by default, its folder), or its boxes: YOLO, COCO or VOC.",
 )
-@option("--min-sqnr", metavar="DB", type=float, help="Fail if any output is below this.")
+@option("--min-sqnr", metavar="DB", type=float, help="Fail if any part of an output is below this.")
 @flags.data_and_graph
 @flags.backend
 @flags.threads

@@ -39,6 +39,8 @@ class Build:
     """What calibrated it; None for a float build."""
     generated: bool
     """Whether the samples were made up, for want of a dataset."""
+    discounted: tuple[str, ...]
+    """The names of the samples that were too extreme to set ranges."""
     weight_bytes: int
     why_v4: str
     warnings: tuple[str, ...]
@@ -108,6 +110,7 @@ def compile_graph(
         layout=plan.layout,
         samples=plan.samples,
         generated=plan.generated,
+        discounted=quantized.discounted,
         weight_bytes=plan.weight_bytes,
         why_v4=plan.candidate.why_v4,
         warnings=plan.warnings + _validated(emitted.data, sidecar, options),

@@ -71,3 +71,43 @@ def test_rewritten_layers_keep_their_rows(network):
     data = random_inputs(model, samples=32)
     layers = kpuc.build(model, data).validate(against=model, dataset=data).accuracy.layers
     assert len(layers) >= 2 and all(layer.added_db > 20 for layer in layers)
+
+
+def test_a_planted_fault_has_nearly_all_of_the_outputs_error(case):
+    built, model, data, second = case
+    changed = type(model).FromString(model.SerializeToString())
+    name = next(node.input[2] for node in changed.graph.node if node.name == "second")
+    bias = next(tensor for tensor in changed.graph.initializer if tensor.name == name)
+    bias.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(bias) + np.float32(0.5), name))
+    shares = {
+        layer.name: layer.share for layer in built.validate(against=changed, dataset=data).accuracy.layers
+    }
+    assert shares[second] == pytest.approx(1, abs=0.05) and sum(shares.values()) == pytest.approx(1)
+
+
+def test_a_layer_that_undoes_error_is_not_blamed_for_it():
+    """The first layer is wrong by a bias, and the second by just what makes up for it."""
+
+    def network(shift):
+        net = Net()
+        x = net.Relu(
+            net.Conv(net.input(1, 4, 8, 8), net.random(8, 4, 1, 1), np.full(8, 20 + shift, np.float32))
+        )
+        weights = net.random(4, 8, 1, 1)
+        return net.model(net.Conv(x, weights, -(20 + shift) * weights.sum(axis=(1, 2, 3))))
+
+    data = Net().random(12, 1, 4, 8, 8)
+    last = kpuc.build(network(0), data).validate(against=network(5), dataset=data).accuracy.layers[-1]
+    assert last.added_db >= last.so_far_db > 25
+
+
+def test_samples_beyond_calibration_are_named_as_the_cause():
+    net = Net()
+    model = net.model(net.conv(net.Relu(net.conv(net.input(1, 3, 16, 16), 8)), 4))
+    pictures = np.random.default_rng(0).integers(0, 256, (12, 3, 16, 16), np.uint8)
+    (worst,) = (
+        kpuc.build(model, pictures // 8).validate(against=model, dataset=pictures).accuracy.worst_layers(1)
+    )
+    assert "Add samples like them" in worst.advice
+    (worst,) = kpuc.build(model, pictures).validate(against=model, dataset=pictures).accuracy.worst_layers(1)
+    assert worst.added_db > 30 and not worst.advice

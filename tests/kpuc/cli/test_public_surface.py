@@ -24,7 +24,7 @@ FLAGS = {
 REPORT_KEYS = """version format firmware weights_bits file_bytes main_memory_bytes kpu_memory_bytes kpu_layers
     cpu_layers estimated_ms kpu_ms transfer_ms cpu_ms flash_ms warnings unprecedented inputs outputs"""
 BUILD_KEYS = """calibration_samples calibration_generated calibration_sqnr_db main_memory_bound_bytes
-    kpu_memory_bound_bytes file_parts path"""
+    kpu_memory_bound_bytes file_parts path calibration_median_db held_out_samples discounted_samples"""
 NAMES = """Accuracy Board Box ClassScore DataError FitError HostError KmodelError Mask MemoryMaps Model
     ModelError OptionError Package Result UserError Validation backend build dsl load package probe"""
 MEMBERS = """save run predict trace validate inspect memory_map inputs outputs format estimated_ms warnings
