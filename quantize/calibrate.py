@@ -16,18 +16,23 @@ from kpuc.toolchain.ir.layers import Conv, Curve
 from kpuc.toolchain.ir.parts import output_parts
 from kpuc.toolchain.statistics import ROUNDINGS_IN_ALL, ChannelRanges, Statistics, is_rounded
 
-MOST_SAMPLES = 10
+# A classifier's error is mostly in the few samples that it is unsure of, so a small model looks at more.
+_USUAL_SAMPLES, _THOROUGH_SAMPLES, _MOST_SAMPLES = 10, 48, 64
+_CHEAP_ELEMENTS = 8_000_000
 _KEPT_BYTES = 320 << 20
 # Noise below 35 dB is worth less and less time.
 _HARMLESS_NOISE = 10**-3.5
+_FEW_VALUES, _FREE_ROUNDINGS = 512, 0.2
 
 _Values = Mapping[Layer, Array]
 
 
-def calibrate(graph: Graph, samples: Samples, most_samples: int = MOST_SAMPLES) -> Statistics:
+def calibrate(graph: Graph, samples: Samples, *, thorough: bool = False) -> Statistics:
     """Rough ranges and sensitivities from a few of the samples. The quantizer measures its own ranges."""
-    samples = samples.spread(most_samples)
-    room = max(1, _KEPT_BYTES // (FLOAT_BYTES * sum(layer.size for layer in graph.layers) + 1))
+    elements = sum(layer.size for layer in graph.layers) + 1
+    least = _THOROUGH_SAMPLES if thorough else _USUAL_SAMPLES
+    samples = samples.spread(min(max(_CHEAP_ELEMENTS // elements, least), _MOST_SAMPLES))
+    room = max(1, _KEPT_BYTES // (FLOAT_BYTES * elements))
     lows: dict[Layer, list[Array]] = {layer: [] for layer in graph.layers}
     highs: dict[Layer, list[Array]] = {layer: [] for layer in graph.layers}
     kept: dict[int, _Values] = {}
@@ -52,7 +57,7 @@ def calibrate(graph: Graph, samples: Samples, most_samples: int = MOST_SAMPLES) 
         )
         usual = [index for index in range(len(samples)) if index not in extreme]
         # Only a thorough look pays for running samples again.
-        probed = usual if most_samples > MOST_SAMPLES else [i for i in usual if i in kept] or usual[:1]
+        probed = usual if thorough else [i for i in usual if i in kept] or usual[:1]
         runs = (kept.pop(i) if i in kept else dict(values(graph, samples.batch([i]))) for i in probed)
         harm = _sensitivities(graph, runs, [outputs[index] for index in usual])
     statistics: dict[Layer, ChannelRanges] = {}
@@ -67,6 +72,18 @@ def calibrate(graph: Graph, samples: Samples, most_samples: int = MOST_SAMPLES) 
     noise = sum(each.rounding_noise() for layer, each in statistics.items() if is_rounded(graph, layer))
     unit = (noise + _HARMLESS_NOISE) / ROUNDINGS_IN_ALL
     return {layer: replace(each, sensitivity=each.sensitivity / unit) for layer, each in statistics.items()}
+
+
+def free_margins(statistics: Statistics) -> dict[str, float]:
+    """By name, for small tensors: how much wider their ranges can be at next to no cost to the outputs.
+
+    The samples show few of their values, so other input often goes further.
+    """
+    return {
+        layer.tensor: float(np.sqrt(1 + _FREE_ROUNDINGS / max(each.rounding_noise(), 1e-9)))
+        for layer, each in statistics.items()
+        if layer.tensor and layer.size <= _FEW_VALUES
+    }
 
 
 def _sensitivities(

@@ -16,6 +16,7 @@ from kpuc.quantize.weight_grids import natural_levels
 from kpuc.toolchain.ir.arrays import Array, Floats, Ints
 from kpuc.toolchain.ir.expression import Expr, X
 from kpuc.toolchain.ir.layer import Layer
+from kpuc.toolchain.ir.layers import Softmax
 from kpuc.toolchain.program.crossings import CodedInput, Dequantize, Lookup
 from kpuc.toolchain.program.kpu_steps import KpuConv, KpuCurved
 from kpuc.toolchain.program.program import Program
@@ -29,6 +30,9 @@ _LEAVING_CAUTION = 200.0
 _LEAST_IMPORTANCE = 1e-9
 _LEAST_REACH_DEVIATIONS = 1.0
 _LEAST_TRUSTED_SAMPLES = 8
+_WORTHWHILE_MARGIN = 1.15
+# Of many classes the samples show few, and two logits that are both clipped become a tie.
+_MANY_CLASSES, _LOGIT_MARGIN = 32, 1.25
 # Few or generated samples cannot show how far real input goes. It goes furthest in the scores.
 _FEW_SAMPLES = Freedom(shares=(1.0, 0.5), margins=(1.5, 2.0))
 _GENERATED = Freedom(shares=(1.0, 0.5), margins=(1.5,))
@@ -55,6 +59,7 @@ class SlotRanges:
         sharing: Sharing,
         observations: Mapping[Layer, Observation],
         techniques: Techniques,
+        free_margins: Mapping[str, float],
         *,
         generated: bool,
     ) -> None:
@@ -63,10 +68,13 @@ class SlotRanges:
         """The cost of a unit of squared error. Only its ratios among neighbouring slots mean anything."""
         self._program, self._sharing, self._techniques = program, sharing, techniques
         self._generated, self._observations = generated, observations
+        self._free_margins = free_margins
         self._demand = np.zeros(sharing.count)
         self._leaves = np.zeros(sharing.count, bool)
         self._readers: dict[int, list[_Reader]] = defaultdict(list)
         self._first_slots = np.array([slots.start for slots in sharing.made.values()], np.int64)
+        self._is_logit = np.zeros(sharing.count, bool)
+        before_softmax = program.feeding(Softmax)
         for step in reversed(program.layers):
             if step in sharing.made:
                 self._plan(step, observations[step])
@@ -75,6 +83,7 @@ class SlotRanges:
                 sets = sharing.read_together[slots[slots != NO_SLOT]]
                 self._demand[sets] += 1
                 self._leaves[sets] = True
+                self._is_logit[sets] |= step in before_softmax and step.size >= _MANY_CLASSES
 
     def _plan(self, step: Layer, seen: Observation) -> None:
         slots = self._sharing.slots(step)
@@ -96,6 +105,11 @@ class SlotRanges:
             variance = _variance(evidence.values)
             noise = partial(_weight_noise, readers, slots, variance)
             self.low[slots], self.high[slots] = choose_ranges(evidence, self._freedom(step, seen), noise)
+            if seen.cells == 1 and self._is_logit[self._sharing.read_together[slots]].all():
+                reach = _LOGIT_MARGIN * (evidence.highs - evidence.centre[:, None]).max()
+                self.high[slots] = np.maximum(
+                    self.high[slots], np.minimum(evidence.centre + reach, evidence.limits[1])
+                )
         if not isinstance(step, KpuCurved):
             return
         rows = np.zeros(len(used))
@@ -139,6 +153,8 @@ class SlotRanges:
             freedom = _GENERATED_LEAVING if self._is_leaving(step) else _GENERATED
         elif len(seen.lows) < _LEAST_TRUSTED_SAMPLES:
             freedom = _FEW_SAMPLES
+        elif (free := min(self._free_margins.get(step.tensor, 1), max(freedom.margins))) > _WORTHWHILE_MARGIN:
+            freedom = replace(freedom, margins=(free, *(each for each in freedom.margins if each > free)))
         if isinstance(step, CodedInput):
             freedom = replace(freedom, shares=(0.0,))  # Planes with scales of their own have unlike units.
         if not self._techniques.channel_scales or step not in self._sharing.rectifiers:

@@ -36,11 +36,13 @@ def quantize(
     *,
     generated: bool = False,
     techniques: Techniques = ALL_TECHNIQUES,
+    margins: Mapping[str, float] | None = None,
 ) -> QuantizedProgram:
     """Ranges come from all samples but the extreme ones. Weights are then fitted on as many of them as pay.
 
     `input_grids` has the CodedInputs whose grids are fixed. `progress` is given the work done and its
     total. `generated` says that the samples only resemble the model's real input.
+    `margins` are `free_margins`.
     """
     if not program.coded:
         return QuantizedProgram(program=program)
@@ -68,7 +70,9 @@ def quantize(
             usual = observer.samples.without(extreme)
             del observer
             sharing, observer = _observed(program, usual, input_grids, lambda _: None)
-        plan = SlotRanges(program, sharing, observer.observations, techniques, generated=generated)
+        plan = SlotRanges(
+            program, sharing, observer.observations, techniques, margins or {}, generated=generated
+        )
         slots = solve_grids(sharing, plan, _fixed_grids(program, observer, input_grids))
         fitter = Fitter(program, sharing, observer, slots, plan.importance, techniques)
         run_steps(program, observer.samples.batch(range(observer.fitting)), fit)

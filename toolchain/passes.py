@@ -45,6 +45,8 @@ class Context:
     pixel_grids: Mapping[int, tuple[Floats, Floats]] = field(default_factory=dict)
     """The scales and zeros of the inputs that take pixels, by their index."""
     statistics: Statistics = field(default_factory=dict)
+    carries_planes: bool = False
+    """Whether a channel may be carried as several planes, which is slower and more accurate."""
     splitting: Splitting = SPLITTINGS[0]
     warn: Callable[[str], None] = lambda _: None
     dump: Callable[[str, Graph], None] = lambda _name, _graph: None
@@ -105,7 +107,12 @@ PASSES = (
     Pass("drop-channels", "simplify", lambda g, c: c.tidied(g, drop_idle_channels(g))),
     Pass("normalise", "simplify", _normalise, _quantized),
     Pass("even-planes", "pixels", _even_planes, _quantized),
-    Pass("split-by-range", "ranges", lambda g, c: split_by_range(g, c.statistics, c.quotes), _quantized),
+    Pass(
+        "split-by-range",
+        "ranges",
+        lambda g, c: split_by_range(g, c.statistics, c.quotes, planes=c.carries_planes),
+        _quantized,
+    ),
     Pass("phases", "lower", lambda g, _: with_phases(g), _quantized),
     Pass("stripes", "lower", lambda g, c: in_stripes(g, c.splitting.stripe_lines), _quantized),
     Pass("l2-layers", "lower", lambda g, _: with_l2_layers(g), _v3),

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 from kpuc.accuracy.measure import measure
 from kpuc.accuracy.results import LOW_SQNR_DB, Accuracy
@@ -26,7 +26,7 @@ from kpuc.data.normalisation import Numbers, read_preprocessing
 from kpuc.data.reader import Reader, Source
 from kpuc.data.samples import Samples
 from kpuc.driver.compile import Build, compile_graph
-from kpuc.driver.options import BuildOptions
+from kpuc.driver.options import BuildOptions, Goal
 from kpuc.driver.progress import Progress, ignore
 from kpuc.files import write_files
 from kpuc.heads.head_file import Anchors, HeadSource, read_head
@@ -53,6 +53,7 @@ def build(
     *,
     weights_bits: Literal[8, 16] = 8,
     float: bool = False,
+    goal: Goal = "speed",
     format: Literal["auto", "v3", "v4"] = "auto",
     mean: Numbers | None = None,
     std: Numbers | None = None,
@@ -82,6 +83,7 @@ def build(
     options = BuildOptions(
         weights_bits=one_of("--weights-bits", weights_bits, (8, 16)),
         quantized=not float,
+        goal=one_of("--goal", goal, get_args(Goal)),
         version=_VERSIONS[one_of("--format", format, _VERSIONS)],
         preprocessing=preprocessing,
         firmware=profile,
@@ -122,9 +124,9 @@ def build(
     write_files(dumps)
     report("Measuring accuracy", 0, 1)
     accuracy = _calibration_accuracy(built, graph, held_out, probed.rounding if probed else EMULATED)
-    warnings += data_doubts(graph, built.samples, generated=built.generated) if built.samples else ()
     warnings += [*built.warnings, *_accuracy_warnings(accuracy)]
     warnings += build_warnings(probed, profile, built.data) if probed else ()
+    warnings += data_doubts(graph, built.samples, generated=built.generated) if built.samples else ()
     stated = mean is not None or std is not None
     if stated and all(note.spec.layout == "plain" for note in built.sidecar.inputs):
         warnings.append("--mean and --std apply to pictures and maps, and this model takes neither.")

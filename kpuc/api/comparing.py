@@ -1,9 +1,10 @@
 """Pairs a kmodel with its float model and a dataset, and measures its accuracy."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
+from kpuc.accuracy.advice import CLIPPED, UNEXPLAINED
 from kpuc.accuracy.measure import measure
 from kpuc.accuracy.results import Accuracy
 from kpuc.api.graphs import Bindings, InputShapes, ModelSource, read_graph, read_with_head
@@ -27,7 +28,10 @@ from kpuc.toolchain.inputs import Preprocessing
 from kpuc.toolchain.ir.arrays import shape_text
 from kpuc.toolchain.ir.graph import Graph
 from kpuc.toolchain.ir.layer import Layer
+from kpuc.toolchain.ir.layers import Conv, KnownRange
 from kpuc.validation.problems import Problem
+
+_GOOD_DB = 30.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +71,7 @@ class Comparison:
                 "there is nothing to score the dataset by",
                 "Add --against MODEL.onnx (or .tflite), or --labels.",
             )
+        accuracy = replace(accuracy, advice=_goal_advice(accuracy, runner, graph))
         warnings = [Problem("warning", "accuracy", doubt, "") for doubt in dict.fromkeys(doubts)]
         return accuracy, warnings + self._failures(accuracy)
 
@@ -123,6 +128,23 @@ class Comparison:
             for part in (output.worst for output in accuracy.outputs)
             if self.min_sqnr is not None and not part.sqnr_db >= self.min_sqnr
         ]
+
+
+def _goal_advice(accuracy: Accuracy, runner: Runner, graph: Graph | None) -> str:
+    """Only where most of the error is the rounding of tensors that can be carried as several planes.
+
+    That goal always builds, as it falls back on the fast plan.
+    """
+    edits = runner.sidecar.options if runner.sidecar else {}
+    if graph is None or edits.get("float") or edits.get("goal") == "accuracy":
+        return ""
+    if (accuracy.sqnr_db or 0) > _GOOD_DB or any(isinstance(x, KnownRange) for x in graph.layers):
+        return ""
+    maps = {x.tensor for x in graph.feeding(Conv) if len(x.shape) == 4}
+    rounded = (x for x in accuracy.layers if x.name in maps and x.advice not in (CLIPPED, UNEXPLAINED))
+    if sum(layer.share for layer in rounded) < 0.5:
+        return ""
+    return "Most error is the rounding of hidden maps. --goal accuracy lowers it, in up to twice the time."
 
 
 def _require_same_sizes(kind: str, tensors: Sequence[Layer], ports: Sequence[Port]) -> None:

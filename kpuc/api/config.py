@@ -90,6 +90,7 @@ KEYS: dict[str, _Reader] = {
     "resize": _text,
     "weights_bits": _whole_number,
     "float": _flag,
+    "goal": _text,
     "format": _text,
     "input_shape": _shapes,
     "output": _texts,

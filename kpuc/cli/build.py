@@ -17,6 +17,12 @@ from kpuc.cli.terminal import reporting
 @option("--weights-bits", type=Choice([8, 16]), default=8, help="16 doubles the size and forces v3.")
 @option("--float", is_flag=True, help="No quantization: every layer on the CPU.")
 @option(
+    "--goal",
+    type=Choice(["speed", "accuracy"]),
+    default="speed",
+    help="accuracy: spend up to twice the time.",
+)
+@option(
     "--format",
     type=Choice(["auto", "v3", "v4"]),
     default="auto",

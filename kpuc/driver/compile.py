@@ -16,6 +16,7 @@ from kpuc.emitters.emit.kmodel import Emitted, emit
 from kpuc.emitters.kmodel.file import read_kmodel
 from kpuc.emitters.sidecar import InputNote, OutputNote, Sidecar, sha256
 from kpuc.heads.layout import Layout
+from kpuc.quantize.calibrate import free_margins
 from kpuc.quantize.grid import Grid
 from kpuc.quantize.program import QuantizedProgram
 from kpuc.quantize.quantizer import quantize
@@ -85,6 +86,7 @@ def compile_graph(
             progress=partial(report, "Quantizing"),
             generated=plan.generated,
             techniques=options.techniques,
+            margins=free_margins(plan.candidate.context.statistics),
         )
         quantized = quantized_with_head(program, plan.layout, fit)
     report("Validating", 0, 1)
@@ -132,6 +134,7 @@ def _sidecar(
         options={
             "weights_bits": options.weights_bits,
             "float": not options.quantized,
+            "goal": options.goal,
             "conservative": options.conservative,
             "ram_bytes": options.ram_bytes,
         },

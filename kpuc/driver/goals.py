@@ -1,8 +1,13 @@
-"""What accuracy is worth in device time."""
+"""What accuracy is worth in device time, and the search for `--goal accuracy`."""
 
+from collections.abc import Callable
+from dataclasses import replace
+
+from kpuc.driver.candidates import Candidate, NothingFits
 from kpuc.toolchain.ir.graph import Graph
 from kpuc.toolchain.ir.layers import Conv
-from kpuc.toolchain.pricing.work import kpu_work
+from kpuc.toolchain.passes import Context, run_passes
+from kpuc.toolchain.pricing.work import kpu_work, step_work
 from kpuc.toolchain.program.kpu_steps import Geometry
 from kpuc.toolchain.statistics import ROUNDINGS_IN_ALL
 from kpuc.toolchain.target import Target
@@ -10,14 +15,49 @@ from kpuc.toolchain.target import Target
 # One per cent less noise is worth this many per cent of the time that the convolutions take.
 _WORTH = 0.5
 # Nobody misses a few microseconds, however fast the model.
-_LEAST_US = 2000.0
+_LEAST_US = 5000.0
+# The file's estimate is a little above the sum of its steps'.
+_MOST_TIMES, _ENOUGH_TIMES = 1.97, 1.75
+_FIRST_WORTH, _STEP, _TRIALS = 10.0, 3.0, 4
 
 
 def rounding_price(graph: Graph, target: Target) -> float:
-    """For `Target.us_per_rounding`."""
+    """For `Target.us_per_rounding`, where the goal is speed."""
     convs = (layer for layer in graph.layers if isinstance(layer, Conv))
     us = sum(kpu_work(_geometry(conv), target).us for conv in convs)
     return _WORTH * max(us, _LEAST_US) / ROUNDINGS_IN_ALL
+
+
+def most_accurate(
+    graph: Graph, context: Context, fast: Candidate, place: Callable[[Graph, Context], Candidate]
+) -> tuple[Graph, Candidate] | None:
+    """The plan with the highest price on noise that `place` can fit, in at most twice the time of `fast`.
+
+    The graph is from before the "ranges" passes.
+    """
+    fast_us, best = _time_us(fast), None
+    price, fitting, failing = _FIRST_WORTH * fast_us / ROUNDINGS_IN_ALL, 0.0, 0.0
+    for _ in range(_TRIALS):
+        target = replace(fast.context.target, us_per_rounding=price)
+        trial = replace(context, target=target, carries_planes=True)
+        finer = run_passes(graph, "ranges", trial)
+        try:
+            found: Candidate | None = place(finer, trial)
+        except NothingFits:
+            found = None
+        if found is None or _time_us(found) > _MOST_TIMES * fast_us:
+            failing = price
+        else:
+            best, fitting = (finer, found), price
+            if _time_us(found) > _ENOUGH_TIMES * fast_us:
+                break
+        price = (fitting * failing) ** 0.5 or fitting * _STEP or failing / _STEP
+    return best
+
+
+def _time_us(candidate: Candidate) -> float:
+    program = candidate.program
+    return sum(step_work(step, program.target, coded=step in program.coded).us for step in program.layers)
 
 
 def _geometry(conv: Conv) -> Geometry:

@@ -14,11 +14,14 @@ from kpuc.toolchain.latency import PUBLISHED_RATES, Rates
 from kpuc.toolchain.patterns import Pattern
 from kpuc.toolchain.streaming import require_streaming
 
+Goal = Literal["speed", "accuracy"]
+
 
 @dataclass(frozen=True, kw_only=True)
 class BuildOptions:
     weights_bits: Literal[8, 16] = 8
     quantized: bool = True
+    goal: Goal = "speed"
     version: Version | None = None
     """None takes whichever format is faster."""
     preprocessing: Preprocessing = field(default_factory=Preprocessing)

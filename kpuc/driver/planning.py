@@ -3,10 +3,11 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from kpuc.data.samples import Samples
 from kpuc.driver.candidates import THRIFTS, Candidate, NothingFits, best_candidate
-from kpuc.driver.goals import rounding_price
+from kpuc.driver.goals import most_accurate, rounding_price
 from kpuc.driver.heads import head_exchange, planned_layout
 from kpuc.driver.joining import needs_joining, with_joined_outputs
 from kpuc.driver.options import BuildOptions
@@ -107,6 +108,12 @@ def planned(
     if not blind:
         attempts = [(graph, context, targets, THRIFTS), *(attempts if samples is not None else ())]
     graph, candidate = _first_that_fits(attempts, rooms, options, weight_bytes)
+    if options.goal == "accuracy" and samples is not None:
+        report("Spending time on accuracy", 0, 1)
+        whole = attempts[-1][0]
+        context = replace(context, statistics=calibrate(whole, samples, thorough=True), dump=ignore)
+        place = partial(_in_the_same_room, candidate, rooms, options)
+        graph, candidate = most_accurate(whole, context, candidate, place) or (graph, candidate)
     if options.from_flash and candidate.memory.file_bytes > MOST_MODEL_BYTES:
         raise NothingFits(too_large_bytes=candidate.memory.file_bytes, weight_bytes=weight_bytes)
     if dump:
@@ -136,6 +143,19 @@ def _first_that_fits(
         except NothingFits as found:
             failures = found
     raise replace(failures, weight_bytes=weight_bytes)
+
+
+def _in_the_same_room(
+    fast: Candidate, rooms: Rooms | None, options: BuildOptions, graph: Graph, context: Context
+) -> Candidate:
+    """Accuracy may not cost the camera its memory, nor a streamed model its place in flash."""
+    found = best_candidate(
+        graph, context, [[context.target]], rooms, THRIFTS[:1], from_flash=options.from_flash
+    )
+    crowds = any(fast.heap_bytes <= room < found.heap_bytes for room in rooms or ())
+    if crowds or found.memory.file_bytes > options.most_file_bytes:
+        raise NothingFits
+    return found
 
 
 def _require_room(graph: Graph, options: BuildOptions, weight_bytes: int) -> None:

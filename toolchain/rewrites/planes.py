@@ -16,7 +16,7 @@ from kpuc.toolchain.ir.arrays import Array, Floats, Ints
 from kpuc.toolchain.ir.expression import RELU, Expr, X, clamp
 from kpuc.toolchain.ir.graph import Graph
 from kpuc.toolchain.ir.layer import Layer
-from kpuc.toolchain.ir.layers import Binary, Constant, Conv, Curve, Pool, Reduce
+from kpuc.toolchain.ir.layers import Binary, Constant, Conv, Curve, KnownRange, Pool, Reduce
 from kpuc.toolchain.ir.moves import Concat, Gather, Nearest, Slice
 from kpuc.toolchain.ir.rectifiers import as_rectifier
 from kpuc.toolchain.ir.windows import Window
@@ -50,6 +50,8 @@ class _Stretch(NamedTuple):
     scale: Floats
     offset: Floats
     gain: Floats
+    is_filled: bool = False
+    """Whether it runs from 0 to 1, and all greater values need its last code."""
 
 
 def maker_of(graph: Graph, layer: Layer) -> Layer | None:
@@ -160,10 +162,18 @@ def _made(tensor: Layer, maker: Layer, operands: Sequence[_Planes], groups: Sequ
                 part = replace(part, tensor=tensor.tensor, tensor_channels=channels)
                 parts.append(_Planes(part, channels, np.ones(len(channels))))
                 continue
-            for curve, scale, offset, gain in _stretches(curve_of(tensor), group.cuts[rows]):
+            for curve, scale, offset, gain, is_filled in _stretches(curve_of(tensor), group.cuts[rows]):
                 weights, bias = conv.weights * scale[:, None, None, None], conv.bias * scale + offset
                 sums = replace(conv, weights=weights.astype(np.float32), bias=bias.astype(np.float32))
-                parts.append(_Planes(Curve(x=sums, function=curve, origin=tensor.origin), channels, gain))
+                plane: Layer = Curve(x=sums, function=curve, origin=tensor.origin)
+                if is_filled:
+                    plane = KnownRange(
+                        x=plane,
+                        low=np.zeros(1, np.float32),
+                        high=np.ones(1, np.float32),
+                        origin=tensor.origin,
+                    )
+                parts.append(_Planes(plane, channels, gain))
     return _joined(parts, tensor.origin)
 
 
@@ -212,5 +222,9 @@ def _stretches(curve: Expr, cuts: Floats) -> Iterator[_Stretch]:
         start, is_open = np.minimum(abs(low), abs(high)), bool(np.isinf(high - low).all())
         length = ones if is_open else high - low
         yield _Stretch(
-            RELU if is_open else clamp(X, 0, 1), sign * slope / length, -start / length, sign * length
+            RELU if is_open else clamp(X, 0, 1),
+            sign * slope / length,
+            -start / length,
+            sign * length,
+            not is_open and not (high == rectifier.ceiling).all(),
         )

@@ -11,7 +11,7 @@ from tests.support.cli import ROOT, kpuc_json
 
 GRAPH_FLAGS = "--dataset --mean --std --bgr --resize --input-shape --output --bind"
 FLAGS = {
-    "build": f"""-o --out --weights-bits --float --format {GRAPH_FLAGS} --firmware --ram --conservative
+    "build": f"""-o --out --weights-bits --float --goal --format {GRAPH_FLAGS} --firmware --ram --conservative
         --board --from-flash --head --anchors --labels --config --dump-ir --json""",
     "inspect": "--html --layer --firmware --json",
     "run": """-o --out --head --anchors --threshold --iou --labels --backend --half --threads --trace
@@ -79,5 +79,6 @@ def test_json_keys(here):
         "top1",
         "float_top1",
         "layers",
+        *("median_db", "advice"),
         *("box_agreement", "float_boxes", "new_boxes", "map50", "float_map50", "mask_iou"),
     }

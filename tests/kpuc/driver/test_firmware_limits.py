@@ -19,7 +19,7 @@ from tests.support.sound_files import chain_v3
 from tests.support.stand_in_board import Board, Crash
 from tests.support.stand_ins.flash_loader import StreamedFile
 
-PICTURES = np.random.default_rng(0).integers(256, size=(3, 3, 8, 8), dtype=np.uint8)
+PICTURES = np.random.default_rng(0).integers(256, size=(8, 3, 8, 8), dtype=np.uint8)
 
 
 def heavy(channels):

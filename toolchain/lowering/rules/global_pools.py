@@ -64,7 +64,7 @@ def _shrinking(b: Builder, reduce: Reduce, source: Value, noise: MeanNoise) -> I
         halvings = 0
         while max(x.shape[1:]) > _KERNEL_SIDE:
             roundings = noise.on_map_grids * 4 / math.prod(x.shape[1:]) * (reduce.kind == "mean")
-            ways = [partial(_halved, b, reduce, x, roundings / 2)]
+            ways = [partial(_halved, b, reduce, x, roundings)]
             if reduce.kind == "mean":
                 ways.append(partial(halved_by_mean, b, x, ties_up=halvings % 2 == 0, roundings=roundings))
             x, halvings = b.cheapest_map(*ways), halvings + 1

@@ -22,7 +22,7 @@ from kpuc.toolchain.lowering.rules.pooling import box_filtered
 MOST_SIDE = 32
 _KERNEL_SIDE = 3
 _MOST_KERNELS_SIDE = 14
-_MOST_SUMMED_SIDE = 8
+_MOST_SUMMED_SIDE = 14
 
 
 class MeanNoise(NamedTuple):
@@ -42,7 +42,7 @@ class MeanNoise(NamedTuple):
     @property
     def matters(self) -> bool:
         """Whether slower ways are worth trying."""
-        return self.on_line_grids > 2
+        return self.on_map_grids > 2
 
 
 def mean_noise(b: Builder, mean: Reduce) -> MeanNoise:
@@ -71,7 +71,8 @@ def whole_means(b: Builder, x: Map, noise: MeanNoise) -> Map:
 
     def on_sheets() -> Map:
         ones = np.ones(len(x.planes), np.float32)
-        roundings = noise.on_line_grids * (1 + _blend_roundings(length) / 2)
+        # The shorter axis went first, so these grids are nearer the map's.
+        roundings = (noise.on_line_grids * noise.on_map_grids) ** 0.5 * (1 + _blend_roundings(length) / 2)
         extra = max(roundings - noise.on_own_grids, 0.0) + noise.of_result
         return _means_along(b, scaled(b, lines, ones, 0 * ones), index, extra)
 
