@@ -55,8 +55,8 @@ class FlashedModel:
     def framing_text(self) -> str:
         if self.input.resize == "letterbox":
             return "The model sees the whole frame, centred on grey as it was in calibration."
-        part = "whole" if self.framing.window == (FRAME_WIDTH, FRAME_HEIGHT) else "middle of the"
-        return f"The model sees the {part} frame, in its own proportions."
+        part = "the whole" if self.framing.window == (FRAME_WIDTH, FRAME_HEIGHT) else "a window of the"
+        return f"The model sees {part} frame, in its own proportions."
 
     @property
     def input_grid(self) -> tuple[tuple[float, ...], tuple[float, ...]]:

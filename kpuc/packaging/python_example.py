@@ -1,5 +1,7 @@
 """The example script: where its input comes from, and what it makes of the outputs."""
 
+from fractions import Fraction
+
 from kpuc.packaging.flashed import FlashedModel
 from kpuc.packaging.micropython import bytes_feeder, display_release, part, picture_maker, script
 from kpuc.packaging.python_heads import boxes_answer, mask_answer
@@ -45,10 +47,9 @@ def _camera(model: FlashedModel) -> list[str]:
     framing, has_display = model.framing, model.heap.fits_with_display
     preparing = [part("camera_direct")]
     if not framing.is_direct:
-        (left, top), scale = framing.corner, f"{framing.scale:.7g}"
-        canvas = part(
-            "camera_canvas", how=model.framing_text, left=left, top=top, scale=scale, **_blank(model)
-        )
+        (left, top), (x_scale, y_scale) = framing.corner, map(_scale_text, framing.drawn, framing.window)
+        place = {"left": left, "top": top, "x_scale": x_scale, "y_scale": y_scale}
+        canvas = part("camera_canvas", how=model.framing_text, **place, **_blank(model))
         preparing = [picture_maker(model, borrowing=False), canvas]
     is_whole_frame = framing.window == (FRAME_WIDTH, FRAME_HEIGHT)
     loop = part(
@@ -58,6 +59,12 @@ def _camera(model: FlashedModel) -> list[str]:
         windowing="" if is_whole_frame else f"    sensor.set_windowing({framing.window})\n",
     )
     return [*preparing, part("show_lcd" if has_display else "show_console"), loop]
+
+
+def _scale_text(drawn: int, window: int) -> str:
+    """`draw_image` truncates the scaled size, so a ratio that floats cannot hold is raised a little."""
+    is_exact = Fraction(drawn, window).denominator.bit_count() == 1
+    return f"{drawn if is_exact else drawn + 0.01} / {window}"
 
 
 def _still(model: FlashedModel) -> list[str]:

@@ -52,8 +52,8 @@ def run_example(model, firmware, folder, *, edit=None, **options):
 @each_api
 @pytest.mark.parametrize(
     ("height", "width", "channels", "resize"),
-    [(96, 96, 3, "letterbox"), (180, 320, 3, "crop"), (48, 36, 1, "crop")],
-    ids=["letterbox", "320x180", "grey"],
+    [(96, 96, 3, "letterbox"), (180, 320, 3, "crop"), (48, 36, 1, "crop"), (32, 32, 3, "crop")],
+    ids=["letterbox", "320x180", "grey", "inexact scale"],
 )
 def test_the_model_sees_the_frame_as_kpuc_run_would(height, width, channels, resize, firmware, tmp_path):
     model = classifier(height, width, channels, resize)

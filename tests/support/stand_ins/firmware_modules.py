@@ -119,7 +119,7 @@ class MaixpyKpu:
 
 class CanmvKpu:
     def __init__(self, board):
-        self.board, self.loaded, self.held_bytes = board, None, 0
+        self.board, self.loaded, self.held_bytes, self.region = board, None, 0, None
 
     def load_kmodel(self, address, size):
         data = self.board.read_flash(address, size)
@@ -173,6 +173,8 @@ class CanmvKpu:
         return region_boxes(self.outputs[0], *self.region)
 
     def deinit(self):
+        if self.loaded and not self.region:
+            raise Crash("deinit frees the region layer's buffers through a null pointer")
         self.board.give_back(self.held_bytes)
         self.loaded, self.held_bytes = None, 0
 

@@ -17,6 +17,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pytest
 
+from tests.support.stand_in_board import Crash
 from tests.support.stand_ins.firmware_modules import PYTHON_HEAP_BYTES, Several, Values, stock_modules
 
 _DEVICE = Path(__file__).with_name("device.py")
@@ -62,6 +63,8 @@ def run_script(source, board, firmware, *, python_heap_bytes=None, modules=None)
         text = (folder / "printed").read_bytes().decode(errors="replace")
     if device.returncode:
         raise ScriptFailed(text)
+    if (sensor := modules.get("sensor")) and sensor.is_sized and not sensor.is_reset:
+        raise Crash("the next script's sensor.reset() will start the camera with no frame buffer")
     return text
 
 

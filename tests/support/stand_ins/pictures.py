@@ -83,7 +83,7 @@ class Image:
         return self.draw_rectangle(x, y, round(8 * scale) * len(text), round(12 * scale), color, fill=True)
 
     def draw_image(self, other, x, y, x_scale=1.0, y_scale=1.0):
-        """The nearest pixel. One beyond the source's edge is white."""
+        """The firmware's "round" truncates, in float32. A pixel beyond the source's edge is white."""
         _whole(x, y)
         if len(other.pixels) != len(self.pixels):
             raise Crash("draw_image copies pixels without converting them")
@@ -92,9 +92,10 @@ class Image:
         for start, scale, theirs, ours in zip(
             (y, x), (y_scale, x_scale), other.shape[1:], self.shape[1:], strict=True
         ):
-            steps = np.arange(round(theirs * scale))
+            steps = np.arange(int(np.float32(theirs) * np.float32(scale)))
             steps = steps[(start + steps >= 0) & (start + steps < ours)]
-            places.append((start + steps, np.rint(steps / scale).astype(int).clip(max=theirs)))
+            sources = steps.astype(np.float32) * (1 / np.float32(scale))
+            places.append((start + steps, sources.astype(int).clip(max=theirs)))
         (rows, from_rows), (columns, from_columns) = places
         self.pixels[:, rows[:, None], columns] = source[:, from_rows[:, None], from_columns]
         return self
@@ -122,13 +123,15 @@ class Image:
 
 
 class Sensor:
+    """A GC0328, the only one whose window the firmware centres."""
+
     _SIZES = ((40, 30), (160, 120), (320, 240), (640, 480))
 
     def __init__(self, board):
         self.constants = {"QQQQVGA": 0, "QQVGA": 1, "QVGA": 2, "VGA": 3, "GRAYSCALE": 11, "RGB565": 13}
         self.board, self.has_camera = board, board.frames > 0
         self.pixels = self.pix_ai = self.frame = self.window = self.channels = None
-        self.is_reset = False
+        self.is_reset = self.is_sized = False
 
     def reset(self):
         self._free()
@@ -140,6 +143,7 @@ class Sensor:
         self.channels = {11: 1, 13: 3}[kind]
 
     def set_framesize(self, size, set_regs=True):
+        self.is_sized = False
         if set_regs and not self.is_reset:
             raise OSError(5)
         self._free()
@@ -147,6 +151,7 @@ class Sensor:
         if not self.board.take(5 * width * height):
             raise OSError(12)
         self.pixels, self.pix_ai = (Block(each * width * height, on_python_heap=False) for each in (2, 3))
+        self.is_sized = True
 
     def set_windowing(self, size):
         _whole(*size)
