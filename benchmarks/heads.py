@@ -28,8 +28,9 @@ HEADS: dict[str, dict[str, Any]] = {
     "ultraface_slim_320": {"head": "auto"},
     "yunet_320": {"head": _HEAD_FILES / "yunet.toml"},
 }
+_TIMED = ("yolox_nano_224", "yolov8n_192_int8", "st_yolo_lc_192", "ultraface_slim_320")
 _OF_FACES = ("ultraface_slim_320", "yunet_320")
-_FRAMES, _DECODINGS, _LOOPS = 64, 10, 2
+_FRAMES, _DECODINGS, _LOOPS = 64, 30, 3
 
 # A slice of bytes or of a tuple stands in for a slice of MaixPy's fmap, or of CanMV's list.
 _TIMING = """
@@ -127,9 +128,9 @@ def main(part: str = "accuracy", *names: str) -> None:
             "Ratio",
         ]
     print("| " + " | ".join(headings) + " |\n" + "|---" * len(headings) + "|")
-    for name in names or HEADS:
+    for name in names or (_TIMED if part == "decoding" else HEADS):
         if part == "decoding":
-            firmwares = ["maixpy-minimum"] + ["canmv"] * ("anchors" not in HEADS[name])
+            firmwares = ["maixpy"] + ["canmv"] * ("anchors" not in HEADS[name])
             rows = [decoding_row(models[name], firmware) for firmware in firmwares]
         else:
             rows = [accuracy_row(models[name])]

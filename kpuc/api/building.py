@@ -42,6 +42,8 @@ _VERSIONS: dict[str, Version | None] = {"auto": None, "v3": 3, "v4": 4}
 # More pictures than this improve nothing, and would fill the temporary folder.
 _MOST_FILES = 2000
 _CHECKED_SAMPLES = 8
+# Where this share survives, the noise in a head's logits is of no concern.
+_ENOUGH_BOXES = 0.9
 # Samples beyond these add so little that some can be kept back, to score the build.
 _ENOUGH_SAMPLES = 100
 
@@ -182,7 +184,7 @@ def _calibration_accuracy(
 
 
 def _accuracy_warnings(accuracy: Accuracy | None) -> list[str]:
-    worst = accuracy.worst if accuracy else None
+    worst = accuracy.worst if accuracy and (accuracy.box_agreement or 0) < _ENOUGH_BOXES else None
     if worst is None or worst.sqnr_db >= LOW_SQNR_DB:
         return []
     return [

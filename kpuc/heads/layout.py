@@ -34,6 +34,8 @@ _SIGMOID_CODES, _SOFTMAX_CODES = (-7.0, 1 / 16), (-8.0, 1 / 8)
 _YOLOV2_CENTRE_CODES, _YOLOV2_SIZE_CODES = (-4.0, 1 / 32), (-5.0, 5 / 128)
 _DECIDED_LOGIT = 8.0
 _MOST_SEARCHED_PLANES = 2
+# With fewer, a script scans them quickly. With more, or several anchors, choosing takes too many weights.
+_CHOSEN_CLASSES = range(33, 129)
 _MOST_MASK_STRIDE = 8
 COMPARED_ROLES: tuple[Role, ...] = ("objectness", "classes", "box")
 
@@ -71,7 +73,8 @@ def laid_out(cut: Cut, firmware: Firmware, *, quantized: bool, most_listed: int)
         return layout
     if not firmware.lists_outputs:
         is_slow = firmware.api != "c" and quantized
-        searchable = [_with_best(*each) if is_slow else each[2] for each in _levels(decoder, maps)]
+        reduced = _with_winner if _choosing_pays(decoder) else _with_best
+        searchable = [reduced(*each) for each in _levels(decoder, maps)] if is_slow else maps
         plain = decoder.task == "classes" or not quantized
         return _layout(cut, decoder, searchable, Storage(form="floats" if plain else "codes"))
     least = math.inf
@@ -118,6 +121,12 @@ def _on_answer_ranges(formulas: Decoder, maps: Maps) -> Maps:
         return x if role == "box" or formulas.task == "classes" else in_range(x, low, low + 255 * step)
 
     return {role: ranged(role, x) for role, x in maps.items()}
+
+
+def _choosing_pays(decoder: Decoder) -> bool:
+    """Whether the KPU should pick each cell's class, which spares MaixPy their download and their scan."""
+    is_plain = decoder.scores == "sigmoid" and all(len(level.priors) == 1 for level in decoder.levels)
+    return decoder.task == "boxes" and is_plain and decoder.classes in _CHOSEN_CLASSES
 
 
 def _with_best(decoder: Decoder, level: Level, maps: Maps) -> Maps:

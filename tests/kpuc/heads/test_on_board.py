@@ -83,6 +83,15 @@ def test_canmv_gets_only_the_best_class_where_its_list_is_too_short(tmp_path):
     assert model.validate(against=source, dataset=pictures(seed=2)).accuracy.box_agreement > 0.7
 
 
+def test_maixpy_gets_only_the_best_of_many_classes(tmp_path):
+    source = detectors.yolox(classes=40)
+    model = kpuc.build(source, pictures(), head="yolox", firmware="maixpy")
+    assert sum(port.size_bytes for port in model.outputs) == 120 * 9
+    _, result = check_boxes(model, MAIXPY, tmp_path)
+    assert len({box.index for box in result.boxes}) > 2
+    assert model.validate(against=source, dataset=pictures(seed=2)).accuracy.box_agreement > 0.7
+
+
 def test_canmv_refuses_what_no_list_holds():
     with pytest.raises(kpuc.FitError, match=r"at most 8,192 values, and this head needs \d"):
         kpuc.build(detectors.yolox(size=(512, 480)), head="yolox", firmware="canmv")
