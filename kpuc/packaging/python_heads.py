@@ -112,36 +112,50 @@ def _scoring(decoder: Decoder) -> list[str]:
     if "objectness" in roles:
         lines.append(f"score = sigmoid(first(outputs, objectness, cell)){_raised(decoder.powers[0])}")
     if "classes" in roles:
-        lines += [
-            "values = planes(outputs, classes, cell, cells)",
-            "top = max(values)",
-            "best = values.index(top)",
-        ]
-        share = {"sigmoid": "sigmoid(real(classes, top))", "linear": "max(real(classes, top), 0)"}
-        if decoder.scores not in share:
-            lines.append("total = sum(math.exp((value - top) * classes[3]) for value in values)")
-        if decoder.scores == "softmax with background":
-            lines.append(f"total += {_CURVES['exp'].format('-real(classes, top)')}")
-        lines.append(f"score *= {share.get(decoder.scores, '(1 / total)')}{_raised(decoder.powers[1])}")
+        lines += _class_scoring(decoder, roles["classes"].count)
     if "digits" in roles:
         lines += [
-            "for place, value in enumerate(planes(outputs, digits, cell, cells)):",
-            f"    best += math.floor(real(digits, value) + 0.5) * {DIGIT_BASE}**place",
-            f"best = min(max(best, 0), {decoder.classes - 1})",
+            "if score > THRESHOLD:",
+            "    _, _, _, scale, zero = digits",
+            "    for value in reversed(planes(outputs, digits, cell, cells)):",
+            f"        best = best * {DIGIT_BASE} + int((value - zero) * scale + 0.5)",
+            f"    best = best if best < {decoder.classes} else {decoder.classes - 1}",
         ]
     return lines
 
 
+def _class_scoring(decoder: Decoder, planes: int) -> list[str]:
+    share = {"sigmoid": "sigmoid({})", "linear": "max({}, 0)"}.get(decoder.scores)
+    power = _raised(decoder.powers[1])
+    if share and planes == 1:
+        return [f"score *= {share.format('first(outputs, classes, cell)')}{power}"]
+    lines = [
+        "values = planes(outputs, classes, cell, cells)",
+        "top = max(values)",
+        "best = values.index(top)",
+    ]
+    logit = "(top - classes[4]) * classes[3]"
+    if share:
+        return [*lines, f"score *= {share.format(logit)}{power}"]
+    lines.append("total = sum(math.exp((value - top) * classes[3]) for value in values)")
+    if decoder.scores == "softmax with background":
+        lines.append(f"total += {_CURVES['exp'].format('-' + logit)}")
+    return [*lines, f"score /= total{power}"]
+
+
 def _corners(decoder: Decoder) -> list[str]:
     if decoder.centre == "sides":
-        return ["return [x - reach_x * t[0], y - reach_y * t[1], x + reach_x * t[2], y + reach_y * t[3]]"]
+        return [
+            "left, top = x - reach_x * t[0], y - reach_y * t[1]",
+            "return [left, top, x + reach_x * t[2], y + reach_y * t[3], score, best]",
+        ]
     centre, size = _CURVES[decoder.centre].format, _CURVES[decoder.size].format
     across, down = ("" if gain == 1 else f"{gain:.7g} * " for gain in decoder.size_gains)
     return [
         f"x, y = x + reach_x * {centre('t[0]')}, y + reach_y * {centre('t[1]')}",
         f"width *= {size(across + 't[2]')} / 2",
         f"height *= {size(down + 't[3]')} / 2",
-        "return [x - width, y - height, x + width, y + height]",
+        "return [x - width, y - height, x + width, y + height, score, best]",
     ]
 
 
