@@ -124,7 +124,7 @@ def main(part: str = "accuracy", *names: str) -> None:
             "Values",
             "Boxes",
             "Decoding, µs",
-            "Plain loop",
+            "Plain loop, µs",
             "Ratio",
         ]
     print("| " + " | ".join(headings) + " |\n" + "|---" * len(headings) + "|")

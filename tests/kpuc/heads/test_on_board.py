@@ -99,7 +99,7 @@ def test_canmv_refuses_what_no_list_holds():
 
 @pytest.mark.parametrize(("anchors", "format"), [(3, "v3"), (5, "v3"), (7, "v3"), (2, "v4")])
 def test_maixpys_own_decoder_reads_the_file(anchors, format, tmp_path):
-    source = detectors.yolov2(anchors, decoded=False, bias=0.5 if anchors < 7 else 0)
+    source = detectors.yolov2(anchors, decoded=False, bias=0.5 if anchors < 5 else 0)
     model = kpuc.build(
         source,
         pictures(),
