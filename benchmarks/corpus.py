@@ -1,11 +1,13 @@
 """The model corpus that KPUC_CORPUS names: models, their data, references, targets, goals and baselines."""
 
+import csv
 import json
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -96,6 +98,19 @@ class CorpusModel:
         usual = _SCORED_SAMPLES if self.subfolder == "models" else _SCORED_SAMPLES_OF_MORE
         scored = None if "least_agreement" in self.targets else usual
         return self._samples("evaluation", count or scored)
+
+    def true_classes(self) -> Array | None:
+        """Of the evaluation samples, where they are this model's classes."""
+        data = self.folder / str(self.facts["data"])
+        if not data.is_dir():
+            with np.load(data) as arrays:
+                return arrays.get("labels") if "least_agreement" in self.targets else None
+        if not self.facts.get("labels"):
+            return None
+        with (data / "evaluation" / "labels.csv").open(encoding="utf-8") as table:
+            return np.array(
+                [int(row["label"]) for row in sorted(csv.DictReader(table), key=itemgetter("file"))]
+            )
 
     @cached_property
     def session(self) -> Any:

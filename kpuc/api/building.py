@@ -46,6 +46,8 @@ _CHECKED_SAMPLES = 8
 _ENOUGH_BOXES = 0.9
 # Samples beyond these add so little that some can be kept back, to score the build.
 _ENOUGH_SAMPLES = 100
+# A part's scores are mostly near zero, so on a few samples a sound build shows less there.
+_LOW_PART_DB = 10.0
 
 
 @configurable
@@ -184,9 +186,12 @@ def _calibration_accuracy(
 
 
 def _accuracy_warnings(accuracy: Accuracy | None) -> list[str]:
-    worst = accuracy.worst if accuracy and (accuracy.box_agreement or 0) < _ENOUGH_BOXES else None
-    if worst is None or worst.sqnr_db >= LOW_SQNR_DB:
+    if accuracy is None or (accuracy.box_agreement or 0) >= _ENOUGH_BOXES:
         return []
+    low = [x.worst for x in accuracy.outputs if x.sqnr_db < LOW_SQNR_DB or x.worst.sqnr_db < _LOW_PART_DB]
+    if not low:
+        return []
+    worst = min(low, key=lambda part: part.sqnr_db)
     return [
         f"Output '{worst.name}' has a low SQNR of {worst.sqnr_db:.1f} dB on the calibration data. Check "
         "--mean and --std; `kpuc validate --against` shows the layers that lose most."

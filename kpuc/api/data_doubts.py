@@ -78,7 +78,7 @@ def _correlation(planes: Array) -> float:
 
 def _scale_doubts(graph: Graph, samples: Samples) -> Iterator[str]:
     """Training leaves the first layer's results at about 1, so pictures on the wrong scale show there."""
-    first = next((layer for layer in graph.layers if isinstance(layer, Conv | MatMul)), None)
+    first: Layer | None = next((layer for layer in graph.layers if isinstance(layer, Conv | MatMul)), None)
     if first is None or len(samples.specs) != 1 or not _is_picture(spec := samples.specs[0]):
         return
     if graph.inputs[0] not in upstream([first]):

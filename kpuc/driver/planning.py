@@ -113,7 +113,10 @@ def planned(
         whole = attempts[-1][0]
         context = replace(context, statistics=calibrate(whole, samples, thorough=True), dump=ignore)
         place = partial(_in_the_same_room, candidate, rooms, options)
-        graph, candidate = most_accurate(whole, context, candidate, place) or (graph, candidate)
+        finer = most_accurate(whole, context, candidate, place)
+        graph, candidate = finer or (graph, candidate)
+        if finer is None:
+            warnings.append("--goal accuracy found nothing finer that fits, so this is the fast build.")
     if options.from_flash and candidate.memory.file_bytes > MOST_MODEL_BYTES:
         raise NothingFits(too_large_bytes=candidate.memory.file_bytes, weight_bytes=weight_bytes)
     if dump:

@@ -6,7 +6,7 @@ channels that do most harm are carried as several planes.
 
 import numpy as np
 
-from kpuc.toolchain.chip import CHANNELS, channels_per_line
+from kpuc.toolchain.chip import CHANNELS, KPU_LINES, channels_per_line, tensor_lines
 from kpuc.toolchain.ir.arrays import Floats, Ints
 from kpuc.toolchain.ir.graph import Graph
 from kpuc.toolchain.ir.layer import Layer
@@ -23,6 +23,8 @@ _PLANE_COUNTS = (2, 3, 4)
 _GROWTH = 1.5
 # Finer planes leave their readers' weights coarser, and that noise does not go.
 _NOISE_THAT_STAYS = 0.1
+# A layer's operands and its result may all have planes, and a depthwise one copies its operand.
+_MOST_LINES, _PRICE_CUTS = KPU_LINES * 3 // 10, 8
 
 
 def split_by_range(graph: Graph, statistics: Statistics, quotes: Quotes, *, planes: bool = False) -> Graph:
@@ -52,8 +54,7 @@ def split_by_range(graph: Graph, statistics: Statistics, quotes: Quotes, *, plan
             layers = sum(map(layers_per_group, (maker, *graph.readers[layer])))
             found = [Group(each) for each in _like_ranges(ranges, multiple, layer_roundings * layers)]
         if planes and ranges.rounding_noise() > 2 * layer_roundings and (quote := costs.of(layer, maker)):
-            price = target.us_per_rounding
-            found = [new for old in found for new in _with_planes(layer, ranges, old, quote, multiple, price)]
+            found = _all_with_planes(layer, ranges, found, quote, multiple, target.us_per_rounding)
         if len(found) > 1 or found[0].cuts is not None:
             groups[layer] = found
         if len(found) > 1 and is_depthwise:
@@ -87,6 +88,20 @@ def _like_ranges(ranges: ChannelRanges, multiple: int, least_gain: float) -> lis
     for start in reversed(starts):
         ends.append(int(start[ends[-1]]))
     return [np.sort(channels) for channels in np.split(order, cuts[ends[:0:-1]])]
+
+
+def _all_with_planes(
+    layer: Layer, ranges: ChannelRanges, groups: list[Group], quote: PlaneQuote, multiple: int, price: float
+) -> list[Group]:
+    """The price falls until the planes leave room in KPU RAM."""
+    _, channels, height, width = layer.shape
+    for _ in range(_PRICE_CUTS):
+        found = [new for old in groups for new in _with_planes(layer, ranges, old, quote, multiple, price)]
+        further = sum(group.cuts.size for group in found if group.cuts is not None)
+        if tensor_lines(channels + further, height, width) <= _MOST_LINES:
+            return found
+        price /= 2
+    return groups
 
 
 def _with_planes(
