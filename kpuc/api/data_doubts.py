@@ -22,8 +22,9 @@ _NOISE_CORRELATION = 0.15
 _LEAST_NOISE_SIDE = 16
 # Frames of one still scene differ by less than this share of their contrast.
 _SAME_SCENE = 0.1
-# The first layer's deviation is between 0.05 and 10 with the right scale, and a wrong one is out by 255.
-_FAINT, _LOUD = 0.015, 30.0
+# Pictures reach the first layer with a span of 1 or more, and its results deviate by 10 at most. A wrong
+# scale is out by 255. Faint results alone prove nothing, as some trained models have them.
+_FAINT_SPAN, _LOUD = 0.05, 30.0
 
 
 def data_doubts(graph: Graph, samples: Samples, *, generated: bool) -> list[str]:
@@ -77,23 +78,24 @@ def _correlation(planes: Array) -> float:
 
 
 def _scale_doubts(graph: Graph, samples: Samples) -> Iterator[str]:
-    """Training leaves the first layer's results at about 1, so pictures on the wrong scale show there."""
+    """Pictures on the wrong scale show in the first layer's operand, or in its results."""
     first: Layer | None = next((layer for layer in graph.layers if isinstance(layer, Conv | MatMul)), None)
     if first is None or len(samples.specs) != 1 or not _is_picture(spec := samples.specs[0]):
         return
     if graph.inputs[0] not in upstream([first]):
         return
+    operand = max(first.inputs, key=lambda x: not isinstance(x, Constant))
     while len(readers := graph.readers[first]) == 1 and _is_affine(readers[0]):
         first = readers[0]
     (board,) = samples.spread(_MOST_RUN).batch(range(min(len(samples), _MOST_RUN)))
     with np.errstate(all="ignore"):
-        opening = replace(graph, outputs=(first,), output_names=("",))
-        (sums,) = evaluate(opening, [spec.from_planar(board) if spec.coded else board])
+        opening = replace(graph, outputs=(operand, first), output_names=("", ""))
+        pictures, sums = evaluate(opening, [spec.from_planar(board) if spec.coded else board])
         if sums.ndim < 3 or sums[:, :, 0].size < _MOST_RUN:
             return
         deviation = np.quantile(sums.swapaxes(0, 2).reshape(sums.shape[2], -1).std(axis=1), 0.75)
     std = max(spec.preprocessing.std)
-    if 0 < deviation < _FAINT and np.ptp(board) < 255 / 16:
+    if 0 < np.ptp(pictures, axis=(0, -2, -1)).max() < min(_FAINT_SPAN, np.ptp(board) / 16):
         remedy = "Build with --mean 0 --std 1." if samples.is_pixels[0] else "Give it values of 0 to 255."
         yield (
             "The preprocessing looks wrong: pictures barely move the first layer, as when they are divided "
