@@ -146,7 +146,7 @@ def test_outputs_are_joined_for_canmv_and_given_apart(version, tmp_path):
     result = model.validate(against=onnx_model, dataset=PICTURES, min_sqnr=30)
     assert (result.problems, len(result.accuracy.outputs)) == ((), 3)
     (whole,) = kpuc.Model(model.data, None, name="").run(PICTURES)
-    np.testing.assert_array_equal(whole, np.hstack([out.reshape(3, -1) for out in outputs]))
+    np.testing.assert_array_equal(whole, np.hstack([out.reshape(len(out), -1) for out in outputs]))
 
 
 def test_the_programs_split_joined_outputs(tmp_path):
