@@ -8,7 +8,12 @@ from typing import Literal, cast
 from kpuc.toolchain.ir.arrays import Floats
 from kpuc.toolchain.ir.graph import Graph
 from kpuc.toolchain.ir.layers import Input
-from kpuc.toolchain.lowering.finishing import with_fused_clamps, within_counts, without_constants
+from kpuc.toolchain.lowering.finishing import (
+    with_direct_runs,
+    with_fused_clamps,
+    within_counts,
+    without_constants,
+)
 from kpuc.toolchain.lowering.lower import SPLITTINGS, Splitting, lower
 from kpuc.toolchain.lowering.opening import with_opening
 from kpuc.toolchain.lowering.quotes import Quotes
@@ -121,6 +126,7 @@ PASSES = (
     Pass("ordinary-counts", "lower", _on_program(with_ordinary_counts), _quantized),
     Pass("chunks", "lower", _on_program(in_chunks)),
     Pass("fuse-clamps", "lower", _on_program(with_fused_clamps), lambda target: not _v3(target)),
+    Pass("direct-runs", "lower", _on_program(with_direct_runs), _v3),
     Pass("no-constants", "lower", _on_program(without_constants), _v3),
     Pass("opening", "lower", _on_program(with_opening), _v3),
     Pass("counts", "lower", _on_program(within_counts), _quantized),

@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pytest
 
 from benchmarks.corpus import corpus_models, more_models
@@ -14,8 +15,8 @@ from kpuc.toolchain.importer.load import import_model
 from kpuc.toolchain.ir.graph import evaluate
 from kpuc.toolchain.ir.layers import Conv
 from kpuc.toolchain.pricing.work import step_work
-from tests.support.builds import decibels, simulate, steps
-from tests.support.onnx_nets import assert_close
+from tests.support.builds import checked_build, decibels, simulate, steps
+from tests.support.onnx_nets import Net, assert_close
 
 SMALL = [
     "vww_96",
@@ -61,6 +62,16 @@ def test_large_models_lower_exactly_within_their_targets(corpus, name):
     check_program(model, candidate.program, candidate.memory)
     assert program_us(candidate.program) <= 1000 * model.goals["most_ms"]
     assert candidate.memory.file_bytes <= 1024 * model.goals.get("most_file_kib", math.inf)
+
+
+def test_downloads_that_are_out_of_alignment_are_copied_once():
+    net = Net()
+    x = net.Relu(net.conv(net.input(1, 3, 22, 22), 8))
+    joined = net.Concat(net.Sigmoid(net.conv(x, 1)), net.conv(x, 4), net.Relu(net.conv(x, 9)), axis=1)
+    built = checked_build(net.model(net.Gather(joined, np.random.default_rng(0).permutation(14), axis=1)))
+    assert program_us(built.program) == pytest.approx(
+        1000 * estimate(read_kmodel(built.data)).total_ms, rel=0.01
+    )
 
 
 @pytest.mark.parametrize("name", SMALL)

@@ -1,12 +1,21 @@
 """The last things that each format needs of a program."""
 
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from kpuc.toolchain.ir.arrays import Ints
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import Constant
+from kpuc.toolchain.ir.moves import Concat
 from kpuc.toolchain.patterns import MOST_DMA_DOWNLOADS, MOST_KPU_LAYERS, Pattern
-from kpuc.toolchain.program.cpu_steps import Clamp, FusedClamp, clamped_chain
+from kpuc.toolchain.program.cpu_steps import Clamp, FusedClamp, Runs, clamped_chain, joins_blocks
 from kpuc.toolchain.program.crossings import Download
 from kpuc.toolchain.program.kpu_steps import KpuLayer
 from kpuc.toolchain.program.program import Inexpressible, Program
+
+_ALIGNMENT = 8
 
 
 def with_fused_clamps(program: Program) -> Program:
@@ -19,6 +28,33 @@ def with_fused_clamps(program: Program) -> Program:
         return step
 
     return program.rebuilt(fused)
+
+
+def with_direct_runs(program: Program) -> Program:
+    """Parts that are out of alignment cannot be written into their concat, so its runs read them instead."""
+
+    def direct(old: Layer, step: Layer) -> Layer:
+        match step:
+            case Runs(parts=(Concat() as joined,)) if (
+                joins_blocks(joined) and program.uses[old.inputs[0]] == 1
+            ):
+                starts = np.cumsum([0, *(x.size for x in joined.parts)])
+                if old in program.coded and (starts[:-1] % _ALIGNMENT).any():
+                    return replace(step, parts=joined.parts, runs=_cut_at(starts, step.runs))
+        return step
+
+    return program.rebuilt(direct)
+
+
+def _cut_at(starts: Ints, runs: Ints) -> Ints:
+    return np.array(
+        [
+            (part, low - start, high - low)
+            for _, first, count in runs.tolist()
+            for part, (start, stop) in enumerate(pairwise(starts.tolist()))
+            if (low := max(first, start)) < (high := min(first + count, stop))
+        ]
+    )
 
 
 def within_counts(program: Program) -> Program:

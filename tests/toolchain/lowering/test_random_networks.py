@@ -1,11 +1,11 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from kpuc.toolchain.errors import ModelError
 from kpuc.toolchain.importer.load import import_model
 from kpuc.toolchain.ir.graph import evaluate
 from kpuc.toolchain.lowering.lower import Splitting
 from kpuc.toolchain.passes import Context, lowered, simplify
-from kpuc.toolchain.program.program import Inexpressible
 from kpuc.toolchain.target import Target
 from tests.support.builds import checked_build
 from tests.support.graphs import QUOTES
@@ -26,7 +26,7 @@ def test_v3_agrees_with_onnxruntime_and_takes_most_networks():
     for seed in range(24):
         try:
             checked_build(random_network(seed, length=4), version=3, conservative=seed % 3 == 0, least_db=18)
-        except Inexpressible as refusal:
+        except ModelError as refusal:
             refusals.append(refusal.cause)
     assert len(refusals) <= 4
     assert all("v3 cannot express layer '" in cause for cause in refusals)
