@@ -1,5 +1,7 @@
 """Real detectors, from the model to boxes on a stand-in's screen."""
 
+import os
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -29,9 +31,16 @@ def test_the_vendors_yolo_gives_the_photographed_boxes(corpus):
         np.testing.assert_allclose(box.corners, PHOTOGRAPHED[box.index], atol=2)
 
 
+slow = pytest.mark.skipif(os.environ.get("KPUC_SWEEP") != "1", reason="takes a minute; set KPUC_SWEEP=1")
+
+
 @pytest.mark.parametrize(
     ("name", "source_map50", "most_ms"),
-    [("yolox_nano_224", 0.393, 23), ("yolov8n_192_int8", 0.404, 24), ("st_yolo_lc_192", 0.291, 5)],
+    [
+        pytest.param("yolox_nano_224", 0.393, 23, marks=slow),
+        pytest.param("yolov8n_192_int8", 0.404, 24, marks=slow),
+        ("st_yolo_lc_192", 0.291, 5),
+    ],
 )
 def test_map_is_kept(models, name, source_map50, most_ms):
     model = built(models[name])
