@@ -148,7 +148,7 @@ def _accuracy_lines(record: BuildRecord, accuracy: Accuracy, worst: PartAccuracy
     yield f"SQNR {worst.sqnr_db:.1f} dB{where}, on {samples}; the median sample has {worst.median_db:.1f} dB"
     yield from answer_lines(accuracy)
     if names := record.discounted_samples:
-        listed = ", ".join(names[:_MOST_NAMES]) + ", ..." * (len(names) > _MOST_NAMES)
+        listed = ", ".join(names[:_MOST_NAMES]) + " and others" * (len(names) > _MOST_NAMES)
         yield (
             f"Discounted {len(names)} extreme sample(s), which would have made the rest coarse: {listed}. "
             "If the board will often see such input, add more of it."
