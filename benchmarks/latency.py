@@ -23,7 +23,7 @@ from kpuc.toolchain.latency import PUBLISHED_RATES, kpu_cycles
 from kpuc.toolchain.passes import simplify
 from kpuc.toolchain.patterns import SHEET_VIEWS
 from kpuc.toolchain.pricing.charges import download_charge, input_charge, kpu_charges
-from kpuc.toolchain.pricing.work import step_work
+from kpuc.toolchain.pricing.costs import program_us
 from kpuc.toolchain.target import Target
 
 _HEADINGS = (
@@ -72,8 +72,7 @@ def row(model: CorpusModel) -> tuple[str, ...]:
         except ModelError:
             return "does not fit"
         program = plan.candidate.program
-        works = (step_work(step, program.target, coded=step in program.coded) for step in program.layers)
-        return _ms(sum(work.us for work in works) / 1000) + " (v4)" * (program.target.version == 4)
+        return _ms(program_us(program) / 1000) + " (v4)" * (program.target.version == 4)
 
     simplest, width = simplify(graph, Target(version=4)), model.spec.board_shape[-1]
     return (

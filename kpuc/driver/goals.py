@@ -7,7 +7,8 @@ from kpuc.driver.candidates import Candidate, NothingFits
 from kpuc.toolchain.ir.graph import Graph
 from kpuc.toolchain.ir.layers import Conv
 from kpuc.toolchain.passes import Context, run_passes
-from kpuc.toolchain.pricing.work import kpu_work, step_work
+from kpuc.toolchain.pricing.costs import program_us
+from kpuc.toolchain.pricing.work import kpu_work
 from kpuc.toolchain.program.kpu_steps import Geometry
 from kpuc.toolchain.statistics import ROUNDINGS_IN_ALL
 from kpuc.toolchain.target import Target
@@ -35,7 +36,7 @@ def most_accurate(
 
     The graph is from before the "ranges" passes.
     """
-    fast_us, best = _time_us(fast), None
+    fast_us, best = program_us(fast.program), None
     price, fitting, failing = _FIRST_WORTH * fast_us / ROUNDINGS_IN_ALL, 0.0, 0.0
     for _ in range(_TRIALS):
         target = replace(fast.context.target, us_per_rounding=price)
@@ -45,19 +46,14 @@ def most_accurate(
             found: Candidate | None = place(finer, trial)
         except NothingFits:
             found = None
-        if found is None or _time_us(found) > _MOST_TIMES * fast_us:
+        if found is None or program_us(found.program) > _MOST_TIMES * fast_us:
             failing = price
         else:
             best, fitting = (finer, found), price
-            if _time_us(found) > _ENOUGH_TIMES * fast_us:
+            if program_us(found.program) > _ENOUGH_TIMES * fast_us:
                 break
         price = (fitting * failing) ** 0.5 or fitting * _STEP or failing / _STEP
     return best
-
-
-def _time_us(candidate: Candidate) -> float:
-    program = candidate.program
-    return sum(step_work(step, program.target, coded=step in program.coded).us for step in program.layers)
 
 
 def _geometry(conv: Conv) -> Geometry:

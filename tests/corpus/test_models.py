@@ -14,7 +14,7 @@ from kpuc.toolchain.firmwares import MAIXPY_MINIMUM
 from kpuc.toolchain.importer.load import import_model
 from kpuc.toolchain.ir.graph import evaluate
 from kpuc.toolchain.ir.layers import Conv
-from kpuc.toolchain.pricing.work import step_work
+from kpuc.toolchain.pricing.costs import program_us
 from tests.support.builds import checked_build, decibels, simulate, steps
 from tests.support.onnx_nets import Net, assert_close
 
@@ -38,10 +38,6 @@ LARGE = [
     "fastestdet",
     "yunet_320",
 ]
-
-
-def program_us(program):
-    return sum(step_work(step, program.target, coded=step in program.coded).us for step in program.layers)
 
 
 def check_program(model, program, memory):

@@ -18,6 +18,11 @@ def program_cost(program: Program) -> float:
     return sum(step_cost(step, program.target, coded=step in program.coded) for step in program.layers)
 
 
+def program_us(program: Program) -> float:
+    """The time alone, with no price on memory or noise."""
+    return sum(step_work(step, program.target, coded=step in program.coded).us for step in program.layers)
+
+
 def step_cost(step: Layer, target: Target, *, coded: bool) -> float:
     in_working_memory = not isinstance(step, KpuStep | Input | Constant | Reshape)
     working_bytes = step.size * element_bytes(coded=coded) * in_working_memory
