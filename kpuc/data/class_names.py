@@ -22,7 +22,7 @@ def read_class_names(path: Path, classes: int, warn: Warn = warnings.warn) -> li
 def _names(lines: list[str], classes: int, warn: Warn) -> list[str]:
     header, *body = rows = tables.separated(lines)
     is_table = len(header) == max(map(len, rows)) and sum(cell[:1].isalpha() for cell in header) > 1
-    columns = tables.columns([header], body) if is_table else []
+    columns = list(tables.columns([header], body)) if is_table else []
     if len(named := [each.cells for each in columns if each.is_class and not each.is_numbers]) == 1:
         numbered = zip(*[each.cells for each in columns if each.is_numbers][:1], *named, strict=True)
         return _numbered(list(map(list, numbered)), classes) or list(*named)

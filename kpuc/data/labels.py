@@ -15,14 +15,13 @@ from kpuc.data import tables
 from kpuc.data.arrays import ARRAY_SUFFIXES, open_arrays
 from kpuc.data.class_names import read_class_names
 from kpuc.data.pictures import PICTURE_SUFFIXES
-from kpuc.data.tables import Column, whole_number
+from kpuc.data.tables import Column, is_heading, whole_number
 from kpuc.data.text import Warn
 from kpuc.toolchain.errors import DataError
 from kpuc.toolchain.ir.arrays import Array, Ints
 
 Labels = str | os.PathLike[str] | Sequence[int] | Array
 UNLABELLED = -1
-
 _REMEDY = "Write one row for each sample: its file name, then its class number, counted from 0."
 
 
@@ -50,7 +49,7 @@ def _numbers(cells: Sequence[str], classes: int, source: object, order: Sequence
     number = {cell: n for cell in given if (n := whole_number(cell)) is not None}
     places = {name.casefold(): index for index, name in enumerate(order)}
     number |= {cell: places[cell.casefold()] for cell in given if cell.casefold() in places}
-    if not order and not number and len(given) == classes and not re.match(r"\[?\d[\d.,e+]* \d", given[0]):
+    if not order and not number and len(given) == classes and not re.search(r"\d,? +\d", given[0]):
         number = {cell: index for index, cell in enumerate(given)}
     if wrong := [cell for cell in given if not 0 <= number.get(cell, -1) < classes]:
         cause = f"'{wrong[0]}', one of {len(given)} labels in {source}, is none of the {classes} classes"
@@ -82,6 +81,8 @@ def _from_table(path: Path, names: Sequence[str], classes: int, warn: Warn) -> I
             return _numbers(folders, classes, "the class folders", read_class_names(path, classes, warn))
         if not columns:
             raise DataError(f"{path} names no files, in {len(lines)} rows for {len(names)} samples", _REMEDY)
+        if twice := [column.title for column in columns if column.title and column.title in column.cells]:
+            warn(f"The first '{twice[0]}' in {path} was taken for a heading, though it is a class too.")
         _check_order(names, warn)
     found = np.full(len(names), UNLABELLED)
     found[samples] = labels = _from_columns(columns, classes, path, warn)
@@ -94,18 +95,21 @@ def _from_table(path: Path, names: Sequence[str], classes: int, warn: Warn) -> I
 
 def _in_order(lines: list[str], count: int) -> list[Column]:
     """The columns, if there is one row for each sample."""
-    # Blanks separate only beside a number, and not in a name that repeats, such as "stage 1".
-    is_name = len(set(lines)) < len(lines) and lines[-1][0].isalpha()
+    # Blanks separate under "fold" and its like, or beside a number unless a name such as "stage 1" repeats.
+    is_even = len({len(line.split()) for line in lines}) == 1 and not re.search(r"[,;|\t]", lines[0])
+    is_table = is_even and any(is_heading(word, tables.BOOKKEEPING) for word in lines[0].split())
+    is_name = len(set(lines)) < len(lines) and lines[-1][0].isalpha() and not re.search(r"\d +\d", lines[-1])
     is_spaced = not is_name and re.fullmatch(r"[\d.e+]+:? [^,;|\t]+|[^,;|\t]+ [\d.e+]+", lines[-1])
-    rows = next(tables.spaced(lines)) if is_spaced else tables.separated(lines)
+    rows = next(tables.spaced(lines)) if is_spaced or is_table else tables.separated(lines)
     if len(rows) == 1 < count:
         rows = [[cell] for cell in (rows[0] if len(rows[0]) > 1 else lines[0].split()) if cell]
-    columns = tables.columns(rows[:-count], rows[-count:])
-    is_headed = all(whole_number(each.title) is None and each.title not in each.cells for each in columns)
-    return columns if len(rows) == count or (len(rows) > count and is_headed) else []
+    columns = list(tables.columns(rows[:-count], rows[-count:]))
+    surplus = [c.title for c in columns if whole_number(c.title) is not None or c.title in c.cells]
+    return columns if len(rows) == count or (len(rows) > count and all(map(is_heading, surplus))) else []
 
 
 def _from_columns(columns: list[Column], classes: int, path: Path, warn: Warn) -> Ints:
+    columns = [c for c in columns if c.title != "index" or len(set(c.cells)) < len(c.cells)] or columns
     hot = [c for c in columns if c.title != "label" and all(whole_number(x) in (0, 1) for x in c.cells)]
     ones = np.array([list(map(whole_number, column.cells)) for column in hot])
     if len(hot) == classes and (ones.sum(0) == 1).all():
@@ -137,7 +141,7 @@ def _by_file(lines: list[str], names: Sequence[str], classes: int) -> tuple[list
             is_digits = all(cells[row].isdigit() for row in found)
             if (score := (len(found), not is_digits)) > best and not (is_digits and is_class):
                 best, samples, rest = score, [*found.values()], [r[:place] + r[place + 1 :] for r in rows]
-                columns = tables.columns(rest[: min(found)], [rest[row] for row in found])
+                columns = list(tables.columns(rest[: min(found)], [rest[row] for row in found]))
     return samples, columns
 
 

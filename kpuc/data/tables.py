@@ -15,9 +15,8 @@ from kpuc.data.text import Warn, read_text
 from kpuc.toolchain.errors import DataError
 
 Rows = list[list[str]]
-
 _CLASS = "(true|ground|display)?(label|class|category|target|species|truth|y|name)(e?s|id|index|names?)?"
-_BOOKKEEPING = "k?fold|split|(sub)?set|(sample)?weight|score|confidence|count|width|height|time(stamp)?|date"
+BOOKKEEPING = "k?fold|split|(sub)?set|(sample)?weight|score|confidence|count|width|height|time(stamp)?|date"
 
 
 class Column(NamedTuple):
@@ -59,21 +58,20 @@ def separated(lines: list[str]) -> Rows:
 
 def spaced(lines: list[str]) -> Iterator[Rows]:
     """The tables that blanks could separate. Names hold blanks too, so most have only two columns."""
-    is_headed = any(map(is_heading, lines[0].split())) and not re.search(r"\d", lines[0])
-    most = -1 if re.fullmatch(r"\S+[\d .e+-]+", lines[-1]) else len(lines[0].split()) - 1 if is_headed else 1
+    words = [] if re.search(r"\d", lines[0]) else lines[0].split()
+    is_headed = any(is_heading(word, f"{_CLASS}|{BOOKKEEPING}|id|file(name)?|image|path") for word in words)
+    most = -1 if re.fullmatch(r"\S+[\d .e+-]+", lines[-1]) else len(words) - 1 if is_headed else 1
     for split, splits in ((str.rsplit, most), (str.rsplit, 1), (str.split, 1)):
         yield [[unquoted(cell.removesuffix(":")) for cell in split(line, None, splits)] for line in lines]
 
 
-def columns(above: Rows, rows: Rows) -> list[Column]:
+def columns(above: Rows, rows: Rows) -> Iterator[Column]:
     """Those that hold anything but bookkeeping. Headings may stand in any of the rows `above`."""
-    kept = []
     for whole in zip_longest(*above, *rows, fillvalue=""):
         heads, cells = ("", *whole[: len(above)]), whole[len(above) :]
         is_class, is_numbers = any(map(is_heading, heads)), None not in map(whole_number, set(cells) - {""})
-        if any(cells) and (is_class or not any(is_heading(head, _BOOKKEEPING) for head in heads)):
-            kept.append(Column(heads[-1], cells, is_class, is_numbers))
-    return kept
+        if any(cells) and (is_class or not any(is_heading(head, BOOKKEEPING) for head in heads)):
+            yield Column(heads[-1], cells, is_class, is_numbers)
 
 
 def is_heading(cell: str, pattern: str = _CLASS) -> bool:
@@ -82,10 +80,8 @@ def is_heading(cell: str, pattern: str = _CLASS) -> bool:
 
 def whole_number(cell: str) -> int | None:
     """Spreadsheets and numpy.savetxt write 3 as "3.0", "3,0" or "3.000e+00"."""
-    if not re.fullmatch(r"[+-]?\d{1,9}([.,]\d+)?([eE][+-]?\d{1,2})?", cell):
-        return None
-    number = float(cell.replace(",", "."))
-    return int(number) if number.is_integer() else None
+    is_number = re.fullmatch(r"[+-]?\d{1,9}([.,]\d+)?([eE][+-]?\d{1,2})?", cell)
+    return int(number) if is_number and (number := float(cell.replace(",", "."))).is_integer() else None
 
 
 def unquoted(cell: str) -> str:

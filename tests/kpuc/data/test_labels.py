@@ -61,6 +61,8 @@ def test_label_files_in_common_spellings(tmp_path, text, encoding):
         "label,weight\n2,1\n0,1\n1,2",
         "Weight\tClass ID\n1\t2\n1\t0\n2\t1",
         "label weight\n2 1\n0 1\n1 2",
+        "split  breed\ntest  dog\ntrain  bird\ntest  cat",
+        "index,digit\n0,2\n1,0\n2,1",
         "Survey\nDate,2026-01-05\n\nlabel,file,run\n2,a.jpg,0\n0,b c.jpg,1\n1,é.png,2\nTotal,,3",
         '[{"file": "a.jpg", "label": 2}, {"label": 0, "file": "b c.jpg"}, {"x": 0, "label": 1, "file": "é"}]',
         '[{"label": 2, "fold": 0}, {"fold": 1, "label": 0}, {"label": 1}]',
@@ -103,6 +105,38 @@ def test_one_hot_rows(tmp_path, text):
 def test_one_hot_columns_out_of_sorted_order_keep_their_places_with_a_warning(tmp_path):
     found, warnings = classes_and_warnings(saved(tmp_path, "red,green,blue\n0,0,1\n1,0,0\n0,1,0"))
     assert found == [2, 0, 1] and "not sorted" in warnings
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "split digit\ntest 2\ntest 0\ntest 1\ntest 1",
+        "source bird cat dog\nweb 0 0 1\nweb 1 0 0\nweb 0 1 0\nweb 0 1 0",
+        "test 0.0 0.0 1.0\ntest 1.0 0.0 0.0\ntest 0.0 1.0 0.0\ntest 0.0 1.0 0.0",
+        "fold filename digit\n0 d.jpg 1\n1 a.jpg 2\n2 b.jpg 0\n0 c.jpg 1",
+        "stage 3\nstage 1\nstage 2\nstage 2",
+        "Test set\ngreat white shark\nblue whale\ncod\ncod",
+    ],
+)
+def test_blanks_separate_the_columns_of_a_table_but_not_the_words_of_a_name(tmp_path, text):
+    assert classes(saved(tmp_path, text), ["a.jpg", "b.jpg", "c.jpg", "d.jpg"]) == [2, 0, 1, 1]
+
+
+def test_an_index_is_no_one_hot_column_and_is_the_class_only_if_it_repeats(tmp_path):
+    for text, expected in [
+        ("Class;path;index\n1;a.jpg;0\n0;b.jpg;1", [1, 0]),
+        ("index,cat,dog\n0,0,1\n1,1,0", [1, 0]),
+        ("file,index\na.jpg,1\nb.jpg,0", [1, 0]),
+        ("file,source,index\na.jpg,web,1\nb.jpg,web,1", [1, 1]),
+    ]:
+        found = true_classes(saved(tmp_path, text), ["a.jpg", "b.jpg"], 2, lambda message: None)
+        assert found.tolist() == expected
+
+
+def test_a_heading_that_is_also_a_class_gets_a_warning(tmp_path):
+    found, warnings = classes_and_warnings(saved(tmp_path, "target\ntarget\nnoise\nother"))
+    assert found == [2, 0, 1] and "first 'target'" in warnings
+    assert classes(saved(tmp_path, "target\nnoise\nother")) == [2, 0, 1]
 
 
 def test_labels_in_order_for_numbered_files_get_a_warning(tmp_path):
@@ -156,6 +190,8 @@ def test_no_order_of_rows_or_columns_changes_the_labels(tmp_path_factory, data):
         ('a.jpg,"[0, 0, 1]"\nb c.jpg,"[1, 0, 0]"\né.png,"[0, 1, 0]"', "none of the 3 classes"),
         ("label\n2\n0\n1\n1", "5 rows for 3 samples"),
         ('[{"file": "a.jpg", "label": 2}', "not one valid JSON"),
+        ("cat\ncat\ndog\nbird", "4 rows for 3 samples"),
+        ("id run animal\na.jpg 1 dog\nb c.jpg 2 bird\né.png 0 cat", "which column"),
         ("0\n1", "2 rows for 3 samples"),
         ("\n", "empty"),
     ],
