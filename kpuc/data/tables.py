@@ -36,8 +36,8 @@ def read_lines(path: Path, warn: Warn) -> list[str]:
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             if isinstance(document := parse(literal), dict | list | tuple):
                 lines, literal = _record_lines(document), ""
-    if re.search(r"""^(.*=)? *[\[({][\s\[({]*["']\w""", literal, re.MULTILINE):
-        raise DataError(f"{path} is not one valid JSON or Python list", "Check its commas and quotes.")
+    if re.search(r"""^(.*=)? *[\[({][\s\[({]*["']\w|^names:( *\[|\n-)""", literal, re.MULTILINE):
+        raise DataError(f"{path} is not one valid list", "Give the list alone. Check its commas and quotes.")
     if not without_filler(lines):
         raise DataError(f"{path} is empty", "Give a text file with one row on each line.")
     return lines

@@ -189,7 +189,7 @@ def test_no_order_of_rows_or_columns_changes_the_labels(tmp_path_factory, data):
         ("0,1,1\n1,0,0\n0,1,0", "which column"),
         ('a.jpg,"[0, 0, 1]"\nb c.jpg,"[1, 0, 0]"\né.png,"[0, 1, 0]"', "none of the 3 classes"),
         ("label\n2\n0\n1\n1", "5 rows for 3 samples"),
-        ('[{"file": "a.jpg", "label": 2}', "not one valid JSON"),
+        ('[{"file": "a.jpg", "label": 2}', "not one valid list"),
         ("cat\ncat\ndog\nbird", "4 rows for 3 samples"),
         ("id run animal\na.jpg 1 dog\nb c.jpg 2 bird\né.png 0 cat", "which column"),
         ("0\n1", "2 rows for 3 samples"),
