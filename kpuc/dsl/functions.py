@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from kpuc.dsl.tensor import Operand, ShapeError, Tensor, as_tensor, binary, curve, make
@@ -88,5 +89,7 @@ def concat(parts: Sequence[Operand], axis: int) -> Tensor:
 
 def pad(x: Tensor, pads: Sequence[Pair], value: float = 0.0) -> Tensor:
     """`pads` is (before, after) for each of the last axes."""
+    if not all(np.shape(pair) == (2,) for pair in pads):
+        raise ShapeError(f"the pads are {pads!r}", "Give a pair for each of the last axes: [(1, 1), (2, 2)].")
     untouched = ((0, 0),) * (len(x.shape) - len(pads))
     return make(Pad, x=x.layer, pads=(*untouched, *((before, after) for before, after in pads)), value=value)

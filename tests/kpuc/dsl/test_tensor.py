@@ -109,6 +109,8 @@ def test_functions_match_onnxruntime(ours, theirs):
         lambda x: dsl.max_pool2d(x, 9),
         lambda x: dsl.max_pool2d(x, 2, stride=0),
         lambda x: dsl.concat([x, x[0]], 0),
+        lambda x: dsl.pad(x, (1, 1, 1, 1)),
+        lambda x: dsl.pad(x, [(1, 1)] * 5),
     ],
 )
 def test_a_shape_error_arises_at_the_line_that_makes_it(mistake):
