@@ -178,12 +178,14 @@ class Model:
         until: int | str | None = None,
         backend: BackendName = "cpu",
         half: bool = False,
+        board: BoardSource | None = None,
     ) -> Trace:
         """Every layer's result for the first 16 samples. `until` is an index, a tensor or a node."""
         from kpuc.data.reader import Reader
 
-        runner = self.runner(backend, 1, half)
-        device_ms = [time.us / 1000 for time in self._inspection.estimate.layers]
+        model = self.on(board)
+        runner = model.runner(backend, 1, half)
+        device_ms = [time.us / 1000 for time in model._inspection.estimate.layers]
         return runner.trace(Reader(runner.specs).read(inputs), device_ms, until)
 
     def validate(

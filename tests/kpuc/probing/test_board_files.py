@@ -80,6 +80,8 @@ def test_the_sidecar_keeps_the_boards_rounding(board, tmp_path):
     loaded, emulated = kpuc.load(tmp_path / "model.kmodel"), replace(board, behaviour={})
     np.testing.assert_array_equal(loaded.run(x), built.run(x))
     assert (loaded.run(x)[0] != loaded.run(x, board=emulated)[0]).any()
+    traced = loaded.trace(x, board=emulated).layers[-1].raw
+    np.testing.assert_array_equal(traced.ravel(), loaded.run(x, board=emulated)[0].ravel())
     scores = [loaded.validate(against=model, dataset=x, board=b).accuracy.sqnr_db for b in (board, emulated)]
     assert scores[0] == pytest.approx(built.to_json()["calibration_sqnr_db"]) and scores[0] != scores[1]
 
