@@ -130,10 +130,7 @@ def _rows(
             yield "No precedent", f"{patterns_text(patterns)} The model cannot do without this."
         else:
             yield "No precedent", patterns_text(patterns, _MOST_PATTERNS)
-            yield (
-                "",
-                "No public kmodel does. `kpuc probe` tries each on your board; --conservative avoids them.",
-            )
+            yield "", "No public kmodel has these. Try them with `kpuc probe`, or build with --conservative."
 
 
 def _accuracy_lines(record: BuildRecord, accuracy: Accuracy, worst: PartAccuracy) -> Iterator[str]:

@@ -29,7 +29,7 @@ def _bindings(_context: Context, _flag: Parameter, texts: tuple[str, ...]) -> di
 
 
 _DATA_AND_GRAPH = (
-    option("--dataset", type=PATH, help="A picture, a folder, or a .npy, .npz or .bin file."),
+    option("--dataset", type=PATH, help="A picture, a folder, or a .npy, .npz, .bin or .csv file."),
     option(
         "--mean",
         metavar="M",

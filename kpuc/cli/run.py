@@ -55,7 +55,7 @@ def run(
 ) -> None:
     """Run any kmodel in the simulator.
 
-    Each INPUT is a picture, a folder, or a .npy, .npz or .bin file.
+    Each INPUT is a picture, a folder, or a .npy, .npz, .bin or .csv file.
     """
     from kpuc.api.locating import kmodel_files, refuse_overwriting
     from kpuc.api.predicting import predictor
