@@ -1,15 +1,19 @@
 """A KpuConv's arithmetic on many samples, for the cells that matter only."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 
 from kpuc.quantize.copies import pooled
-from kpuc.toolchain.ir.arrays import Array, Floats, Ints
+from kpuc.toolchain.chip import ceil_div
+from kpuc.toolchain.ir.arrays import Array, Floats, Ints, Pair
 from kpuc.toolchain.program.cells import Region
-from kpuc.toolchain.program.kpu_steps import JUNK, KpuConv
+from kpuc.toolchain.program.kpu_steps import KpuConv, KpuCurved
+from kpuc.toolchain.program.sheet_steps import junk
 
-_CACHED_ELEMENTS = 1 << 17
+_CHUNK_ELEMENTS = 1 << 18
+_UNFOLDED_ELEMENTS = 1 << 17
 _MATRIX_COLUMNS = 256
 _NARROWING = 2
 
@@ -40,108 +44,171 @@ def patches(step: KpuConv, maps: Array, fill: int, cells: Ints) -> Array:
     return found
 
 
+class Convolution:
+    """A layer with the given weights. It skips the channels and taps whose weights are all zero."""
+
+    def __init__(self, step: KpuConv, weights: Floats) -> None:
+        self._step, self._outputs = step, len(weights)
+        self._sides = len(step.computed.rows), len(step.computed.columns)
+        weights = weights.reshape(*weights.shape[:2], -1)
+        used = np.asarray(weights.any(axis=0))
+        self._taps = np.flatnonzero(used.any(axis=0))
+        self._is_pointwise = bool((self._taps == step.kernel**2 // 2).all())
+        self._channels = None
+        if not step.depthwise and not used.any(axis=1).all():
+            self._channels = np.flatnonzero(used.any(axis=1))
+            weights, used = weights[:, self._channels], used[self._channels]
+        self._sums: Callable[[Floats, Floats], None]
+        if self._is_pointwise:
+            self._sums = self._scale if step.depthwise else self._multiply
+            matrix = weights[:, :, step.kernel**2 // 2]
+        elif step.depthwise:
+            self._sums, matrix = self._depthwise, weights[:, :, self._taps]
+        elif _NARROWING * len(weights) <= weights.shape[1] and step.computed.rows.step == 1:
+            self._sums = self._narrowing
+            matrix = weights[:, :, self._taps].transpose(2, 0, 1).reshape(-1, weights.shape[1])
+        else:
+            self._sums = self._unfolding
+            ends = (np.flatnonzero(used[:, tap])[[0, -1]].tolist() for tap in self._taps)
+            self._spans = [
+                (tap, first, last + 1) for tap, (first, last) in zip(self._taps, ends, strict=True)
+            ]
+            matrix = np.concatenate([weights[:, first:stop, tap] for tap, first, stop in self._spans], axis=1)
+        self._matrix = np.ascontiguousarray(matrix, np.float32)
+
+    def read(self, maps: Array) -> Array:
+        """The part of the layer's input that `run` takes."""
+        cells = self._step.computed.of(maps) if self._is_pointwise else maps
+        return cells if self._channels is None else cells.take(self._channels, axis=1)
+
+    def run(self, x: Array, finish: Callable[[Floats, slice], Array], zero: int = 0) -> Array:
+        """The result's valid cells, of the type of `x`. If that holds codes, `zero` stands for nothing.
+
+        `finish` turns the sums of a slice of the samples, as samples × channels × computed cells, into values
+        before pooling. It may overwrite them.
+        """
+        cells = self._sides[0] * self._sides[1]
+        chunk = max(
+            1,
+            _CHUNK_ELEMENTS // max(x[0].size, self._outputs * cells),
+            0 if self._step.depthwise else _MATRIX_COLUMNS // cells,
+        )
+        result = np.empty((len(x), self._outputs, cells), x.dtype)
+        for start in range(0, len(x), chunk):
+            part = slice(start, start + chunk)
+            target = result[part]
+            if x.dtype == np.float32:
+                floats, sums = x[part], target
+            else:
+                floats, sums = x[part].astype(np.float32), np.empty(target.shape, np.float32)
+                floats -= zero
+            self._sums(floats, sums)
+            if (values := finish(sums, part)) is not target:
+                target[...] = values
+        return self._pooled(result.reshape(len(x), self._outputs, *self._sides))
+
+    def _scale(self, x: Floats, sums: Floats) -> None:
+        np.multiply(x.reshape(sums.shape), self._matrix, out=sums)
+
+    def _multiply(self, x: Floats, sums: Floats) -> None:
+        samples, channels, cells = len(x), x.shape[1], sums.shape[2]
+        x = x.reshape(samples, channels, cells)
+        if cells >= _MATRIX_COLUMNS // 2:
+            np.matmul(self._matrix, x, out=sums)
+        else:
+            self._multiply_together(x.swapaxes(0, 1).reshape(channels, samples * cells), sums)
+
+    def _multiply_together(self, columns: Floats, sums: Floats) -> None:
+        """One product for the cells of all samples."""
+        if len(sums) == 1:
+            np.matmul(self._matrix, columns, out=sums[0])
+        else:
+            sums[...] = (self._matrix @ columns).reshape(self._outputs, len(sums), -1).swapaxes(0, 1)
+
+    def _unfolding(self, x: Floats, sums: Floats) -> None:
+        seen = taps(self._step, x.swapaxes(0, 1), 0)
+        unfolded = np.empty((self._matrix.shape[1], len(x), *self._sides), np.float32)
+        np.concatenate([seen[tap][first:stop] for tap, first, stop in self._spans], out=unfolded)
+        self._multiply_together(unfolded.reshape(len(unfolded), -1), sums)
+
+    def _narrowing(self, x: Floats, sums: Floats) -> None:
+        """With few outputs, it is less work to shift each tap's products than to unfold the inputs."""
+        samples, channels, height, width = x.shape
+        products = self._matrix @ x.reshape(samples, channels, -1)
+        products = products.reshape(samples, len(self._taps), self._outputs, height, width)
+        padded = np.zeros((samples, self._outputs, height + 2, width + 2), np.float32)
+        for index, (top, left) in enumerate(zip(2 - self._taps // 3, 2 - self._taps % 3, strict=True)):
+            padded[..., top : top + height, left : left + width] += products[:, index]
+        sums.reshape(*sums.shape[:2], *self._sides)[...] = self._step.computed.of(padded[..., 1:-1, 1:-1])
+
+    def _depthwise(self, x: Floats, sums: Floats) -> None:
+        """Each channel's padded maps lie end to end, so that a tap is one long stretch of memory.
+
+        Under a stride the maps are first split into their *phases*, the cells that are whole strides apart.
+        """
+        samples, channels, height, width = x.shape
+        rows, columns = self._step.computed.rows, self._step.computed.columns
+        frame = samples, ceil_div(height, rows.step) + 1, ceil_div(width, columns.step) + 1
+        length, margin = math.prod(frame), frame[2] + 1
+        phases, offsets = _phases(self._taps, self._step.computed, frame[2])
+        starts = [margin + phase * (length + margin) + offset for phase, offset in offsets]
+        block = min(channels, max(1, _UNFOLDED_ELEMENTS // (len(starts) * length)))
+        padded = np.zeros((block, margin + len(phases) * (length + margin)), np.float32)
+        stretches = np.ndarray(
+            (block, padded.shape[1] - length + 1, length), np.float32, padded, strides=(*padded.strides, 4)
+        )
+        frames = padded[:, margin:].reshape(block, len(phases), -1)[..., :length].reshape(block, -1, *frame)
+        sources = [x.swapaxes(0, 1)[..., top :: rows.step, left :: columns.step] for top, left in phases]
+        targets = [frames[:, i, :, : each.shape[2], : each.shape[3]] for i, each in enumerate(sources)]
+        whole = np.empty((block, 1, length), np.float32)
+        wanted = whole.reshape(block, *frame)[..., rows.start // rows.step :, columns.start // columns.step :]
+        wanted = wanted[..., : len(rows), : len(columns)]
+        results = sums.reshape(samples, channels, *self._sides).swapaxes(0, 1)
+        for first in range(0, channels, block):
+            count, part = min(block, channels - first), slice(first, first + block)
+            for target, source in zip(targets, sources, strict=True):
+                target[:count] = source[part]
+            np.matmul(self._matrix[part], stretches[:count, starts], out=whole[:count])
+            results[part] = wanted[:count]
+
+    def _pooled(self, values: Array) -> Array:
+        step = self._step
+        if step.pool.kind == "pick" and self._sides == (len(step.valid.rows), len(step.valid.columns)):
+            return values
+        if self._sides != step.x.shape[1:]:
+            cells, values = values, np.zeros((*values.shape[:2], *step.x.shape[1:]), values.dtype)
+            step.computed.of(values)[...] = cells
+        return np.ascontiguousarray(step.valid.of(pooled(values, step.pool)))
+
+
 def run_convolution(
     step: KpuConv, maps: Array, zero: int, weights: Floats, finish: Callable[[Floats, slice], Array]
 ) -> Array:
-    """The layer's whole result, of the type of `maps`, with `zero` as their value for nothing.
-
-    `finish` turns the sums of a slice of the samples, as samples × channels × computed cells, into values
-    before pooling. It may overwrite them.
-    """
-    cells = len(step.computed.rows) * len(step.computed.columns)
-    used = np.flatnonzero(weights.any(axis=(0, 2, 3)))
-    selects = not step.depthwise and len(used) < weights.shape[1]
-    weights = np.ascontiguousarray(weights[:, used] if selects else weights, np.float32)
-    chunk = max(
-        1,
-        _CACHED_ELEMENTS // max(step.x.size, len(weights) * cells),
-        0 if step.depthwise else _MATRIX_COLUMNS // cells,
-    )
-    result = np.empty((len(maps), *step.shape), maps.dtype)
-    for start in range(0, len(maps), chunk):
-        part = slice(start, start + chunk)
-        x = maps[part, used] if selects else maps[part]
-        sums = (_depthwise_sums if step.depthwise else _dense_sums)(step, x, zero, weights)
-        _pool_into(result[part], step, finish(sums, part).astype(maps.dtype, copy=False))
-    return result
+    """The layer's whole result, from its whole input. See `Convolution.run`."""
+    convolution = Convolution(step, weights)
+    return among_junk(step, convolution.run(convolution.read(maps), finish, zero))
 
 
-def _dense_sums(step: KpuConv, maps: Array, zero: int, weights: Floats) -> Floats:
-    if step.kernel == 1 and len(step.computed.rows) * len(step.computed.columns) >= _MATRIX_COLUMNS // 2:
-        cells = np.subtract(step.computed.of(maps), np.float32(zero)) if zero else step.computed.of(maps)
-        samples, channels, rows, columns = cells.shape  # A layer of zero weights reads no channel.
-        flat = cells.astype(np.float32, copy=False).reshape(samples, channels, rows * columns)
-        return weights[:, :, 0, 0] @ flat
-    if step.kernel == 3 and _NARROWING * len(weights) <= weights.shape[1] and step.computed.rows.step == 1:
-        return _narrowing_sums(step, maps, zero, weights)
-    seen = taps(step, maps, zero)
-    samples, channels, rows, columns = seen[0].shape
-    unfolded = np.empty((channels, len(seen), samples, rows, columns), np.float32)
-    for index, tap in enumerate(seen):
-        unfolded[:, index] = tap.swapaxes(0, 1)
-    if zero:
-        unfolded -= zero
-    sums = weights.reshape(len(weights), -1) @ unfolded.reshape(-1, samples * rows * columns)
-    return sums.reshape(len(weights), samples, -1).swapaxes(0, 1)
+def among_junk(step: KpuCurved, valid: Array) -> Array:
+    """The step's whole maps, given their valid cells."""
+    if valid.shape[1:] == step.shape:
+        return valid
+    maps = junk((len(valid), *step.shape), valid)
+    step.valid.of(maps)[...] = valid
+    return maps
 
 
-def _narrowing_sums(step: KpuConv, maps: Array, zero: int, weights: Floats) -> Floats:
-    """With few outputs, it is less work to shift each tap's products than to unfold the inputs."""
-    samples, channels, height, width = maps.shape
-    downs, acrosses = np.nonzero(weights.any(axis=(0, 1)))
-    matrix = weights[:, :, downs, acrosses].transpose(2, 0, 1).reshape(-1, channels)
-    cells = np.subtract(maps, np.float32(zero), dtype=np.float32).reshape(samples, channels, -1)
-    products = (matrix @ cells).reshape(samples, len(downs), len(weights), height, width)
-    sums = np.zeros((samples, len(weights), height + 2, width + 2), np.float32)
-    for tap, (top, left) in enumerate(zip(2 - downs, 2 - acrosses, strict=True)):
-        sums[..., top : top + height, left : left + width] += products[:, tap]
-    return step.computed.of(sums[..., 1:-1, 1:-1]).reshape(samples, len(weights), -1)
-
-
-def _depthwise_sums(step: KpuConv, maps: Array, zero: int, weights: Floats) -> Floats:
-    samples, channels, height, width = maps.shape
-    weights, reach = weights.reshape(channels, -1), step.kernel // 2
-    used = np.flatnonzero(weights.any(axis=0))
-    if (used == weights.shape[1] // 2).all():
-        centres = np.subtract(step.computed.of(maps), np.float32(zero)).reshape(samples, channels, -1)
-        centres *= weights[:, weights.shape[1] // 2, None]
-        return np.asarray(centres)
-    # Each channel's padded maps lie end to end, so that a tap is one long stretch of memory.
-    pitch, margin = width + 1, width + 2
-    length = samples * (height + 1) * pitch
-    offsets = margin + (used // 3 - reach) * pitch + used % 3 - reach
-    sums = np.empty((samples, channels, len(step.computed.rows), len(step.computed.columns)), np.float32)
-    block = min(channels, max(1, _CACHED_ELEMENTS // (len(used) * length)))
-    padded = np.zeros((block, length + 2 * margin), np.float32)
-    inner = padded[:, margin:-margin].reshape(block, samples, height + 1, pitch)[..., :height, :width]
-    unfolded, whole = (np.empty((block, count, length), np.float32) for count in (len(used), 1))
-    wanted = step.computed.of(whole.reshape(block, samples, height + 1, pitch)).swapaxes(0, 1)
-    copies = [(unfolded[:, index], padded[:, at : at + length]) for index, at in enumerate(offsets)]
-    kernels, planes = np.ascontiguousarray(weights[:, None, used]), maps.swapaxes(0, 1)
-    for first in range(0, channels, block):
-        count, part = min(block, channels - first), slice(first, first + block)
-        inner[:count] = planes[part]
-        if zero:
-            inner -= zero
-        for target, source in copies:
-            target[...] = source
-        np.matmul(kernels[part], unfolded[:count], out=whole[:count])
-        sums[:, part] = wanted[:, :count]
-    return sums.reshape(samples, channels, -1)
-
-
-def _pool_into(result: Array, step: KpuConv, values: Array) -> None:
-    values = values.reshape(*values.shape[:2], len(step.computed.rows), len(step.computed.columns))
-    valid = step.valid.of(result)
-    if valid.size < result.size:
-        result[...] = 0 if result.dtype == np.uint8 else JUNK
-    picks = step.pool.kind == "pick"
-    if not picks or valid.shape != values.shape:
-        if values.shape[2:] != step.x.shape[1:]:
-            cells, values = values, np.zeros((*values.shape[:2], *step.x.shape[1:]), values.dtype)
-            step.computed.of(values)[...] = cells
-        values = step.valid.of(pooled(values, step.pool))
-    valid[...] = values
+def _phases(taps: Ints, computed: Region, pitch: int) -> tuple[list[Pair], list[Pair]]:
+    """The first cell of each phase that the taps read; and for each tap, its phase and its offset in that."""
+    phases: dict[Pair, int] = {}
+    offsets = []
+    for tap in taps.tolist():
+        (down, top), (across, left) = (
+            divmod(cells.start % cells.step + move - 1, cells.step)
+            for cells, move in zip((computed.rows, computed.columns), divmod(tap, 3), strict=True)
+        )
+        offsets.append((phases.setdefault((top, left), len(phases)), down * pitch + across))
+    return list(phases), offsets
 
 
 def _moved(indices: range, by: int) -> range:

@@ -7,11 +7,12 @@ from functools import partial
 import numpy as np
 
 from kpuc.data.samples import Samples
-from kpuc.quantize.convolution import run_convolution
+from kpuc.quantize.convolution import Convolution
 from kpuc.quantize.copies import run_copy
 from kpuc.quantize.extremes import LEAST_CHANNELS, extreme_samples, loudness, output_ends
 from kpuc.quantize.sharing import Sharing
-from kpuc.quantize.streams import peak_bytes, run_steps
+from kpuc.quantize.shortcuts import Shortcuts
+from kpuc.quantize.streams import peak_bytes
 from kpuc.toolchain.chip import ceil_div
 from kpuc.toolchain.errors import DataError
 from kpuc.toolchain.ir.arrays import FLOAT_BYTES, Array, Floats
@@ -21,7 +22,7 @@ from kpuc.toolchain.ir.layers import Input
 from kpuc.toolchain.program.crossings import CodedInput, Quantize
 from kpuc.toolchain.program.kpu_steps import KpuConv, KpuCopy
 from kpuc.toolchain.program.program import Program
-from kpuc.toolchain.program.sheet_steps import KpuLanes, junk
+from kpuc.toolchain.program.sheet_steps import SQUARES, KpuLanes, KpuProduct
 
 _BATCH_BYTES = 48 << 20
 _KEPT_BYTES = 256 << 20
@@ -48,6 +49,7 @@ class Observation:
         """The values in those places, before a KpuConv's curve."""
         self.mean = np.zeros(slots)
         """Over all cells, before a KpuConv's curve."""
+        self._unbinned: list[tuple[Floats, Floats]] = []
 
     def add(self, first: int, values: Floats, curve: Expr) -> Floats:
         """`values` are samples × slots × cells, from sample number `first` on. Returns the curve of them.
@@ -60,17 +62,21 @@ class Observation:
             sums = values[: len(places)] @ np.ones(self.cells, np.float32)
             self.mean += sums.sum(axis=0, dtype=float) / (self.cells * len(self.places))
         if curve != X:
-            values = (
-                np.clip(values, *bounds, out=values) if (bounds := curve.clamp_bounds()) else curve(values)
-            )
-        bins = np.arange(first, first + len(values)) % len(self.lows)
-        lows, highs = values.min(axis=2), values.max(axis=2)
-        self.lows[bins], self.highs[bins] = (
-            np.minimum(self.lows[bins], lows),
-            np.maximum(self.highs[bins], highs),
-        )
-        self.loudness[first : first + len(values)] = loudness(lows, highs)
+            values = values.clip(*bounds, out=values) if (bounds := curve.clamp_bounds()) else curve(values)
+        flat, starts = values.reshape(-1), np.arange(0, values.size, self.cells)
+        self._unbinned.append((np.minimum.reduceat(flat, starts), np.maximum.reduceat(flat, starts)))
         return values
+
+    def end_batch(self, first: int) -> None:
+        """Takes in the extremes of all that was added from sample number `first` on."""
+        lows, highs = (
+            np.concatenate(each).reshape(-1, len(self.mean)) for each in zip(*self._unbinned, strict=True)
+        )
+        self._unbinned.clear()
+        bins = np.arange(first, first + len(lows)) % len(self.lows)
+        self.lows[bins] = np.minimum(self.lows[bins], lows)
+        self.highs[bins] = np.maximum(self.highs[bins], highs)
+        self.loudness[first : first + len(lows)] = loudness(lows, highs)
 
 
 class Observer:
@@ -82,12 +88,16 @@ class Observer:
         self._output_ends: dict[Layer, list[Floats]] = {y: [] for y in program.outputs}
         self._program, self._sharing, self.samples, self.fitting = program, sharing, samples, fitting
         self._kept = min(_MOST_KEPT_VALUES, max(1, _KEPT_BYTES // (FLOAT_BYTES * max(1, sharing.count))))
+        self._convolutions = {x: Convolution(x, x.weights) for x in program.layers if isinstance(x, KpuConv)}
 
     def run(self, advance: Callable[[int], None]) -> None:
         """`advance` is told how many more samples are done."""
         size = min(_MOST_BINS, max(1, _BATCH_BYTES // peak_bytes(self._program, code_bytes=FLOAT_BYTES)))
+        shortcuts = Shortcuts(self._program, self._parts_read)
         for index, batch in enumerate(self.samples.batches(size)):
-            run_steps(self._program, batch, partial(self._compute, index * size, len(batch[0])))
+            shortcuts.run(batch, partial(self._compute, index * size, len(batch[0])))
+            for seen in self.observations.values():
+                seen.end_batch(index * size)
             advance(len(batch[0]))
 
     def extreme_samples(self, fixed: Container[Layer]) -> list[int]:
@@ -101,17 +111,23 @@ class Observer:
         )
         return extreme_samples(hidden, [np.concatenate(each) for each in self._output_ends.values() if each])
 
+    def _parts_read(self, step: Layer, inputs: Sequence[Array]) -> Sequence[Array]:
+        if isinstance(step, KpuConv):
+            return [self._convolutions[step].read(inputs[0])]
+        if isinstance(step, KpuLanes):
+            return list(step.valid.of(step.by_operand(inputs[0]))[SQUARES * isinstance(step, KpuProduct) :])
+        return inputs
+
     def _compute(self, first: int, count: int, step: Layer, inputs: Sequence[Array]) -> Array:
         if isinstance(step, KpuCopy):
             return run_copy(step, inputs[0])
         if isinstance(step, KpuConv):
-            return run_convolution(step, inputs[0], 0, step.weights, partial(self._finish, step, first))
+            return self._convolutions[step].run(inputs[0], partial(self._finish, step, first))
         if isinstance(step, KpuLanes):
-            sums = step.combined(step.valid.of(step.by_operand(inputs[0])))
-            result = junk((len(sums), *step.shape), sums)
-            values = self._record(step, first, sums.reshape(*sums.shape[:2], -1), step.curve)
-            step.valid.of(result)[...] = values.reshape(sums.shape)
-            return result
+            sums = step.combined(inputs)
+            return self._record(step, first, sums.reshape(*sums.shape[:2], -1), step.curve).reshape(
+                sums.shape
+            )
         result = (
             inputs[0] if isinstance(step, Input) else step.compute(*inputs).astype(np.float32, copy=False)
         )

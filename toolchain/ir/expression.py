@@ -59,10 +59,27 @@ class Expr:
         if self.op == "constant":
             return np.asarray(self.value, x.dtype)
         if id(self) not in known:
-            operands = [operand._evaluate(x, known) for operand in self.operands]
-            function = UNARY[self.op] if len(operands) == 1 else BINARY[self.op]
-            known[id(self)] = np.asarray(function(*operands))
+            if x.dtype.kind == "f" and self._clamping:
+                # One pass for both bounds, and twice as fast as `np.maximum` for one.
+                inner, low, high = self._clamping
+                known[id(self)] = np.asarray(inner._evaluate(x, known).clip(low, high))
+            else:
+                operands = [operand._evaluate(x, known) for operand in self.operands]
+                function = UNARY[self.op] if len(operands) == 1 else BINARY[self.op]
+                known[id(self)] = np.asarray(function(*operands))
         return known[id(self)]
+
+    @cached_property
+    def _clamping(self) -> tuple[Expr, float, float] | None:
+        """If its last operations clamp: what they clamp, and the low and high bound."""
+        if self.op not in ("min", "max"):
+            return None
+        inner, bound = sorted(self.operands, key=lambda operand: operand.op == "constant")
+        if bound.op != "constant":
+            return None
+        inner, low, high = inner._clamping or (inner, -math.inf, math.inf)
+        choose = min if self.op == "min" else max
+        return inner, choose(bound.value, low), choose(bound.value, high)
 
     def after(self, inner: Expr) -> Expr:
         """This function of the result of `inner`."""
@@ -79,13 +96,7 @@ class Expr:
         """The low and high bound if this only clamps, as ReLU, ReLU6 and X itself do."""
         if self.op == "x":
             return -math.inf, math.inf
-        if self.op not in ("min", "max"):
-            return None
-        inner, bound = sorted(self.operands, key=lambda operand: operand.op == "constant")
-        if bound.op != "constant" or (bounds := inner.clamp_bounds()) is None:
-            return None
-        choose = min if self.op == "min" else max
-        return choose(bounds[0], bound.value), choose(bounds[1], bound.value)
+        return self._clamping[1:] if self._clamping and self._clamping[0].op == "x" else None
 
     def __str__(self) -> str:
         if not self.operands:

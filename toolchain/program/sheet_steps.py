@@ -5,9 +5,12 @@ takes a line's slots as one channel, and a *flat* one has several lines in a row
 a *sheet*. It holds many planes, which share its weights, so a layer over sheets has few.
 """
 
+from collections.abc import Sequence
+from functools import cached_property
+
 import numpy as np
 
-from kpuc.toolchain.chip import LINE_BYTES, PoolType, channels_per_line, slot_bytes, tensor_lines
+from kpuc.toolchain.chip import LINE_BYTES, PoolType, ceil_div, channels_per_line, slot_bytes, tensor_lines
 from kpuc.toolchain.ir.arrays import Array, Floats, Ints, Shape
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.program.cells import UNUSED, Region
@@ -29,7 +32,10 @@ class Recast(KpuStep):
 
     def compute(self, *inputs: Array) -> Array:
         count = tensor_lines(*self.dims)
-        lines = _to_lines(inputs[0])[:, self.first : self.first + count]
+        group, group_lines = channels_per_line(self.x.shape[2]), tensor_lines(1, *self.x.shape[1:])
+        skipped, first = divmod(self.first, group_lines)
+        groups = inputs[0][:, skipped * group : ceil_div(self.first + count, group_lines) * group]
+        lines = _to_lines(groups)[:, first : first + count]
         if lines.shape[1] < count:
             lines = np.concatenate([lines, junk((len(lines), count - lines.shape[1], LINE_BYTES), lines)], 1)
         return _from_lines(lines, self.dims)
@@ -74,7 +80,7 @@ class KpuBlend(KpuLayer):
         """Whether its terms are of different tensors. Those of a mean are of one plane."""
         return self.kernel == 1 and len(self.taps) > len(self.divisors) and bool((self.divisors == 1).all())
 
-    @property
+    @cached_property
     def only_picks(self) -> bool:
         outs = self.taps[:, 0]
         return bool((self.taps[:, 4] == self.divisors[outs]).all() and np.diff(outs).all())
@@ -93,7 +99,11 @@ class KpuBlend(KpuLayer):
                 y[:, terms[:, 0]] = seen[:, terms[:, 1]]
                 continue
             for out, channel, _, _, weight in terms.tolist():
-                y[:, out] += seen[:, channel] * np.float32(weight / self.divisors[out])
+                factor, total = weight / self.divisors[out], y[:, out]
+                if abs(factor) == 1:
+                    (np.add if factor > 0 else np.subtract)(total, seen[:, channel], out=total)
+                else:
+                    total += seen[:, channel] * np.float32(factor)
         if self.rectified:
             np.maximum(y, 0, out=y)
         if y.dtype != x.dtype:
@@ -167,7 +177,7 @@ class KpuLanes(FlatLayer, KpuCurved):
     So each operand has one zero point, and its scales are proportional to the result's, lane by lane.
     """
 
-    def combined(self, operands: Array) -> Floats:
+    def combined(self, operands: Array | Sequence[Array]) -> Floats:
         """The result before the curve."""
         raise NotImplementedError
 
@@ -185,7 +195,7 @@ class KpuSum(KpuLanes):
     keeps_lanes: bool = False
     """It takes no curve that would give all lanes one scale, far too coarse for its operands."""
 
-    def combined(self, operands: Array) -> Floats:
+    def combined(self, operands: Array | Sequence[Array]) -> Floats:
         total = operands[0] * np.float32(self.factors[0])
         for x, factor in zip(operands[1:], self.factors[1:], strict=True):
             total += x if factor == 1 else x * np.float32(factor)
@@ -210,7 +220,7 @@ class KpuProduct(KpuLanes):
 
     operands: int = SQUARES + 2
 
-    def combined(self, operands: Array) -> Floats:
+    def combined(self, operands: Array | Sequence[Array]) -> Floats:
         return np.asarray(operands[-2] * operands[-1])
 
 
@@ -231,7 +241,8 @@ def _to_lines(maps: Array) -> Array:
     if channels % group or width < slot:
         cells, maps = maps, junk((samples, channels + -channels % group, height, slot), maps)
         maps[:, :channels, :, :width] = cells
-    return maps.reshape(samples, -1, group, height, slot).swapaxes(2, 3).reshape(samples, -1, LINE_BYTES)
+    slots = maps.reshape(samples, maps.shape[1] // group, group, height, slot).swapaxes(2, 3)
+    return slots.reshape(samples, slots[0].size // LINE_BYTES, LINE_BYTES)
 
 
 def _from_lines(lines: Array, dims: Shape) -> Array:
