@@ -4,8 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from kpuc.toolchain.ir.arrays import Floats, Pair
+
+_CACHED_ELEMENTS = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -30,15 +33,19 @@ class Window:
     def is_padded(self) -> bool:
         return any(map(any, self.pads))
 
+    def padded(self, x: Floats, fill: float) -> Floats:
+        if not self.is_padded:
+            return x
+        (top, bottom), (left, right) = self.pads
+        height, width = x.shape[-2:]
+        padded = np.full((*x.shape[:-2], top + height + bottom, left + width + right), fill, x.dtype)
+        padded[..., top : top + height, left : left + width] = x
+        return padded
+
     def taps(self, x: Floats, fill: float) -> Iterator[Floats]:
         """What each position in the window sees, row by row."""
         rows, columns = self.counts(*x.shape[-2:])
-        if self.is_padded:
-            (top, bottom), (left, right) = self.pads
-            height, width = x.shape[-2:]
-            padded = np.full((*x.shape[:-2], top + height + bottom, left + width + right), fill, x.dtype)
-            padded[..., top : top + height, left : left + width] = x
-            x = padded
+        x = self.padded(x, fill)
         for row, column in np.ndindex(*self.size):
             tap = x[..., row * self.dilations[0] :: self.strides[0], :]
             yield tap[..., :rows, column * self.dilations[1] :: self.strides[1]][..., :columns]
@@ -60,15 +67,36 @@ def convolve(x: Floats, weights: Floats, bias: Floats, window: Window) -> Floats
     groups = x.shape[-3] // group_channels
     rows, columns = window.counts(*x.shape[-2:])
     matrices = weights.reshape(groups, out_channels // groups, -1)
+    if groups > 1:
+        matrices = np.ascontiguousarray(matrices)  # Or else numpy does without BLAS.
     maps = x.reshape(-1, *x.shape[-3:])
     y = np.empty((len(maps), groups, out_channels // groups, rows * columns), np.result_type(x, weights))
     # One map at a time keeps the unfolded input in cache.
     for source, result in zip(maps, y, strict=True):
-        taps = list(window.taps(source, 0))
-        unfolded = taps[0] if len(taps) == 1 else np.stack(taps, axis=1)
-        np.matmul(matrices, unfolded.reshape(groups, -1, rows * columns), out=result)
+        if group_channels == 1 < groups and window.strides == (1, 1):
+            _convolve_depthwise(source, matrices, window, result.reshape(groups, -1, rows, columns))
+        else:
+            taps = list(window.taps(source, 0))
+            unfolded = taps[0] if len(taps) == 1 else np.stack(taps, axis=1)
+            np.matmul(matrices, unfolded.reshape(groups, -1, rows * columns), out=result)
         result += bias.reshape(groups, -1, 1)
     return y.reshape(*x.shape[:-3], out_channels, rows, columns)
+
+
+def _convolve_depthwise(x: Floats, matrices: Floats, window: Window, out: Floats) -> None:
+    """Without strides a tap is one stretch of a padded plane, which is far quicker to copy than its rows."""
+    padded = window.padded(x, 0)
+    channels, _, pitch = padded.shape
+    rows, columns = out.shape[2:]
+    length = (rows - 1) * pitch + columns
+    downs, acrosses = np.indices(window.size).reshape(2, -1)
+    starts = downs * window.dilations[0] * pitch + acrosses * window.dilations[1]
+    stretches = sliding_window_view(padded.reshape(channels, -1), length, axis=1)
+    block = max(1, _CACHED_ELEMENTS // (len(starts) * length))
+    sums = np.empty((*out.shape[:2], rows * pitch), out.dtype)
+    for part in (slice(first, first + block) for first in range(0, channels, block)):
+        np.matmul(matrices[part], stretches[part, starts], out=sums[part, :, :length])
+    out[...] = sums.reshape(*out.shape[:3], pitch)[..., :columns]
 
 
 def pool(x: Floats, kind: str, window: Window) -> Floats:
