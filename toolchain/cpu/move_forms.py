@@ -1,10 +1,12 @@
 """The forms of the layers that only move elements."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
 from kpuc.toolchain.cpu.forms import V4_RANK, Cpu, around, rank_4, viewed
+from kpuc.toolchain.ir.arrays import Ints
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import Constant
 from kpuc.toolchain.ir.moves import (
@@ -48,21 +50,27 @@ def by_runs(layer: Move, cpu: Cpu) -> Layer | None:
         return None
     # A number is left out between parts, so that no run spans two.
     starts = np.cumsum([0, *(x.size + 1 for x in parts)])
-    numbers = {
-        x: np.arange(start, start + x.size, dtype=np.int32).reshape(1, *x.shape)
-        for x, start in zip(parts, starts, strict=False)
-    }
-    sources = layer.compute(*(numbers[x] for x in layer.inputs)).ravel()
-    breaks = np.flatnonzero(np.diff(sources, prepend=-2) != 1)
+    sources, block = _traced(layer, dict(zip(parts, starts.tolist(), strict=False)))
+    breaks = np.flatnonzero(np.diff(sources, prepend=-1 - block) != block)
     short = len(breaks) > max(_MOST_SHORT_RUNS, layer.size // 4)
     if len(breaks) > _MOST_RUNS or (cpu.coded and short):
         return None
     part = np.searchsorted(starts, sources[breaks], side="right") - 1
-    runs = np.column_stack([part, sources[breaks] - starts[part], np.diff(breaks, append=layer.size)])
+    counts = np.diff(breaks, append=len(sources)) * block
+    runs = np.column_stack([part, sources[breaks] - starts[part], counts])
     if len(runs) == 1:
         index, first, count = runs[0].tolist()
         return slice_axis(viewed(parts[index], (parts[index].size,)), 0, range(first, first + count))
     return Runs(parts=parts, runs=runs, dims=layer.shape)
+
+
+def _traced(layer: Move, firsts: Mapping[Layer, int]) -> tuple[Ints, int]:
+    """The result in equal blocks of consecutive elements: the number of each one's first, and their size."""
+    if isinstance(layer, Slice) and layer.ranges and layer.ranges[-1].step == 1:
+        *outer, last = layer.ranges
+        return np.ravel(np.ravel_multi_index(np.ix_(*outer, last[:1]), layer.x.shape)), len(last)
+    numbers = {x: np.arange(n, n + x.size, dtype=np.int32).reshape(1, *x.shape) for x, n in firsts.items()}
+    return layer.compute(*(numbers[x] for x in layer.inputs)).ravel(), 1
 
 
 def _least_runs(layer: Move) -> int:
@@ -118,6 +126,8 @@ def slice_by_trim(layer: Slice, cpu: Cpu) -> Layer | None:
 
 def slice_corners(layer: Slice, cpu: Cpu) -> Layer | None:
     if not (cpu.v3 and cpu.coded and layer.x.size % CORNER_STRIDE == 0):
+        return None
+    if layer.size * CORNER_STRIDE > layer.x.size:
         return None
     sources = np.ravel_multi_index(np.ix_(*layer.ranges), layer.x.shape).ravel()
     if np.any(np.diff(sources) != CORNER_STRIDE):

@@ -1,8 +1,8 @@
 """Chooses the cheapest steps by which the target's runtime can do a layer on the CPU."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from kpuc.toolchain.cpu import pointwise_forms as pointwise
 from kpuc.toolchain.cpu import sum_forms as sums
 from kpuc.toolchain.cpu import transpose_forms as transposes
 from kpuc.toolchain.cpu.forms import Cpu, viewed
+from kpuc.toolchain.ir.arrays import Shape
 from kpuc.toolchain.ir.graph import upstream
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import (
@@ -21,6 +22,7 @@ from kpuc.toolchain.ir.layers import (
     Constant,
     Conv,
     Curve,
+    Input,
     KnownRange,
     MatMul,
     Pool,
@@ -34,10 +36,12 @@ from kpuc.toolchain.program.cpu_steps import L2Normalize
 from kpuc.toolchain.program.program import Inexpressible
 from kpuc.toolchain.target import Target
 
+_Form = Callable[[Any, Cpu], Layer | None]
+
 _EMPTY_REDUCTIONS = {"sum": 0.0, "mean": np.nan, "min": np.inf, "max": -np.inf}
 
 # Of forms that cost the same, the first is taken.
-FORMS: dict[type[Layer], tuple[Callable[[Any, Cpu], Layer | None], ...]] = {
+FORMS: dict[type[Layer], tuple[_Form, ...]] = {
     Reshape: (moves.as_it_is,),
     Concat: (moves.join,),
     Slice: (moves.slice_in_one, moves.slice_corners, moves.by_runs, moves.slice_by_trim, moves.slice_by_axis),
@@ -108,23 +112,39 @@ def _operands(layer: Layer) -> set[Layer]:
 def _cheapest(target: Target, coded: bool, layer: Layer) -> Layer:
     if (constant := _constant_result(layer)) is not None:
         return constant
+    forms = FORMS[type(layer)]
+    if type(layer) is Slice:
+        forms = _best_slice_forms(target, coded, layer.x.shape, layer.ranges)
+    if (best := _best(forms, target, coded, layer)) is None:
+        raise Inexpressible(layer, target.version, f"its runtime has no {_description(layer, coded)}")
+    return viewed(best[1], layer.shape)
+
+
+@lru_cache(maxsize=4096)
+def _best_slice_forms(
+    target: Target, coded: bool, shape: Shape, ranges: tuple[range, ...]
+) -> tuple[_Form, ...]:
+    """One or none. Trial downloads ask for the same crops many times over."""
+    best = _best(FORMS[Slice], target, coded, Slice(x=Input(name="", dims=shape), ranges=ranges))
+    return () if best is None else best[:1]
+
+
+def _best(forms: Sequence[_Form], target: Target, coded: bool, layer: Layer) -> tuple[_Form, Layer] | None:
     cpu = Cpu(target, coded, partial(_cheapest, target, coded))
-    best: tuple[tuple[int, float], Layer] | None = None
-    for form in FORMS[type(layer)]:
+    best: tuple[tuple[int, float], _Form, Layer] | None = None
+    for form in forms:
         try:
             steps = form(layer, cpu)
         except Inexpressible:
             continue
         if steps is None:
             continue
-        cost = _cost(steps, layer, cpu)
+        cost = _cost(steps, layer, cpu) if len(forms) > 1 else (0, 0)
         if best is None or cost < best[0]:
-            best = cost, steps
+            best = cost, form, steps
         if cost == (0, 0):
             break
-    if best is None:
-        raise Inexpressible(layer, target.version, f"its runtime has no {_description(layer, coded)}")
-    return viewed(best[1], layer.shape)
+    return best[1:] if best else None
 
 
 def _constant_result(layer: Layer) -> Constant | None:

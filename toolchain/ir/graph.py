@@ -65,16 +65,19 @@ class Graph:
 def upstream(roots: Iterable[Layer], known: Container[Layer] = ()) -> Iterator[Layer]:
     """The roots and all that they need, operands first, stopping at `known` layers."""
     seen: set[Layer] = set()
-    for root in roots:
-        stack = [(root, False)]
-        while stack:
-            layer, ready = stack.pop()
-            if ready:
-                yield layer
-            elif layer not in seen and layer not in known:
+    path: list[Layer] = []
+    unvisited = [iter(roots)]
+    while unvisited:
+        for layer in unvisited[-1]:
+            if layer not in seen and layer not in known:
                 seen.add(layer)
-                stack.append((layer, True))
-                stack.extend((x, False) for x in reversed(layer.inputs))
+                path.append(layer)
+                unvisited.append(iter(layer.inputs))
+                break
+        else:
+            unvisited.pop()
+            if path:
+                yield path.pop()
 
 
 def values(graph: Graph, inputs: Sequence[Array]) -> Iterator[tuple[Layer, Array]]:

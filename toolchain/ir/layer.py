@@ -7,7 +7,7 @@ from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from enum import Enum
-from functools import cache, cached_property
+from functools import cache
 from typing import Any, Self, dataclass_transform
 
 import numpy as np
@@ -45,13 +45,20 @@ class Layer(_Node):
     tensor_channels: Ints | None = field(default=None, compare=False)
     """Which of that tensor's channels it holds, if not all of them in order."""
     shape: Shape = field(init=False)
+    inputs: tuple[Layer, ...] = field(init=False, compare=False)
 
     def __post_init__(self) -> None:
         # Stored, not derived on demand, so that a long chain needs no recursion.
-        object.__setattr__(self, "shape", tuple(map(int, self.derive_shape())))
-        for value in vars(self).values():
+        own = vars(self)
+        kind: type = type(self)
+        inputs: list[Layer] = []
+        for name in _field_names(kind):
+            inputs += _layers_in(own[name])
+        own["inputs"] = tuple(inputs)
+        own["shape"] = tuple(map(int, self.derive_shape()))
+        for value in own.values():
             if isinstance(value, np.ndarray):
-                value.flags.writeable = False  # frozen=True does not protect an array's contents.
+                value.setflags(write=False)  # frozen=True does not protect an array's contents.
 
     @abstractmethod
     def derive_shape(self) -> Shape:
@@ -64,10 +71,6 @@ class Layer(_Node):
     @property
     def size(self) -> int:
         return math.prod(self.shape)
-
-    @cached_property
-    def inputs(self) -> tuple[Layer, ...]:
-        return tuple(layer for _, value in self._fields() for layer in _layers_in(value))
 
     def with_inputs(self, inputs: Sequence[Layer]) -> Self:
         if tuple(inputs) == self.inputs:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from kpuc.toolchain.ir.arrays import Array, Ints, Pair, Shape, as_slice, shape_text
-from kpuc.toolchain.ir.layer import Layer, require_shape
+from kpuc.toolchain.ir.layer import Layer, ShapeError, require_shape
 from kpuc.toolchain.ir.layers import require_axes, require_maps
 
 
@@ -18,10 +18,8 @@ class Reshape(Move):
     dims: Shape
 
     def derive_shape(self) -> Shape:
-        require_shape(
-            math.prod(self.dims) == self.x.size and min(self.dims, default=0) >= 0,
-            f"cannot reshape {shape_text(self.x.shape)} to {shape_text(self.dims)}",
-        )
+        if math.prod(self.dims) != self.x.size or min(self.dims, default=0) < 0:
+            raise ShapeError(f"cannot reshape {shape_text(self.x.shape)} to {shape_text(self.dims)}")
         return self.dims
 
     def compute(self, *inputs: Array) -> Array:
@@ -75,15 +73,11 @@ class Slice(Move):
         return [axis for axis, kept in enumerate(self.ranges) if kept != range(self.x.shape[axis])]
 
     def derive_shape(self) -> Shape:
-        require_shape(
-            len(self.ranges) == len(self.x.shape)
-            and all(
-                0 <= index < length
-                for kept, length in zip(self.ranges, self.x.shape, strict=True)
-                for index in (*kept[:1], *kept[-1:])
-            ),
-            f"the slice lies outside {shape_text(self.x.shape)}",
-        )
+        if len(self.ranges) != len(self.x.shape) or any(
+            kept and not (0 <= kept[0] < length and 0 <= kept[-1] < length)
+            for kept, length in zip(self.ranges, self.x.shape, strict=True)
+        ):
+            raise ShapeError(f"the slice lies outside {shape_text(self.x.shape)}")
         return tuple(map(len, self.ranges))
 
     def compute(self, *inputs: Array) -> Array:

@@ -100,14 +100,14 @@ def _are_pieces(first: Span, second: Span) -> bool:
 
 def slid(b: Builder, x: Map, offset: Pair, fill: Fill) -> Map:
     """Each cell takes the one at `offset` from it. The caller knows what that does to the frame."""
-    new: dict[Plane, Plane] = {}
+    copies: dict[KpuStep, KpuStep] = {}
+    bases: dict[KpuStep, int] = {}
     for spans in depthwise_batches(b, x):
         source = side_by_side(b, spans, x.extents)
         copy = b.shared(plain_copy(b, source.step, offset, fill))
-        for tensor, _ in spans:
-            for channel in x.tensors[tensor]:
-                new[Plane(tensor, channel)] = Plane(copy, source.position(Plane(tensor, channel)))
-    return x.moved(new, x.rows, x.columns)
+        copies |= dict.fromkeys(source.bases, copy)
+        bases |= source.bases
+    return Map(x.planes_in(copies, bases), x.rows, x.columns)
 
 
 def in_one_tensor(b: Builder, x: Map) -> Map:
@@ -126,9 +126,7 @@ def in_one_tensor(b: Builder, x: Map) -> Map:
     dims = (starts[-2] + pieces[-1].shape[0], *x.extents)
     stack = Stack(parts=tuple(pieces), blocks=tuple(blocks), dims=dims, origin=b.origin)
     bases = {span.tensor: start - span.channels.start for span, start in zip(spans, starts, strict=False)}
-    return x.moved(
-        {plane: Plane(stack, bases[plane.tensor] + plane.channel) for plane in x.planes}, x.rows, x.columns
-    )
+    return Map(x.planes_in(dict.fromkeys(bases, stack), bases), x.rows, x.columns)
 
 
 def pooled(

@@ -11,7 +11,7 @@ from kpuc.toolchain.ir.layer import Layer, merged_origins
 from kpuc.toolchain.ir.rectifiers import as_rectifier
 from kpuc.toolchain.lowering.machinery.builder import Builder
 from kpuc.toolchain.lowering.machinery.linear import scaled
-from kpuc.toolchain.lowering.machinery.maps import Map, Plane
+from kpuc.toolchain.lowering.machinery.maps import Map
 from kpuc.toolchain.program.cells import UNUSED
 from kpuc.toolchain.program.kpu_steps import KpuCurved, KpuStep
 from kpuc.toolchain.program.sheet_steps import KpuSum
@@ -79,4 +79,4 @@ def _is_clamp(function: Expr) -> bool:
 
 def _changed(x: Map, change: Callable[[KpuCurved], KpuCurved]) -> Map:
     new = {tensor: change(tensor) if isinstance(tensor, KpuCurved) else tensor for tensor in x.tensors}
-    return replace(x, planes=tuple(Plane(new[tensor], channel) for tensor, channel in x.planes))
+    return replace(x, planes=x.planes_in(new, dict.fromkeys(new, 0)))

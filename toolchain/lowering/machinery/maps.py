@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import groupby, repeat
+from operator import itemgetter
 from typing import NamedTuple
 
 from kpuc.toolchain.ir.layer import Layer
@@ -18,6 +20,10 @@ class Plane(NamedTuple):
 
     tensor: KpuStep
     channel: int
+
+
+# Lowering makes millions of planes, and this is three times as fast as `Plane._make`.
+_as_plane: Callable[[tuple[KpuStep, int]], Plane] = partial(tuple.__new__, Plane)
 
 
 @dataclass(frozen=True)
@@ -73,14 +79,20 @@ class Map:
         """The same channels, after fresh layers have taken each to a new place."""
         return Map(tuple(new[plane] for plane in self.planes), rows, columns)
 
+    def planes_in(
+        self, tensors: Mapping[KpuStep, KpuStep], bases: Mapping[KpuStep, int]
+    ) -> tuple[Plane, ...]:
+        """Its planes, once each tensor's channels have gone to another, from the channel in `bases` on."""
+        return tuple(map(_as_plane, [(tensors[old], bases[old] + channel) for old, channel in self.planes]))
+
 
 def planes_of(tensor: KpuStep) -> tuple[Plane, ...]:
-    return tuple(Plane(tensor, channel) for channel in range(tensor.shape[0]))
+    return tuple(map(_as_plane, zip(repeat(tensor), range(tensor.shape[0]))))
 
 
 def channels_by_tensor(planes: Iterable[Plane]) -> dict[KpuStep, list[int]]:
     """The channels in use of each tensor, ascending."""
     used: dict[KpuStep, set[int]] = {}
-    for tensor, channel in planes:
-        used.setdefault(tensor, set()).add(channel)
+    for tensor, own in groupby(planes, itemgetter(0)):
+        used.setdefault(tensor, set()).update(map(itemgetter(1), own))
     return {tensor: sorted(channels) for tensor, channels in used.items()}
