@@ -6,7 +6,7 @@ import numpy as np
 
 from kpuc.emitters.kmodel import v3
 from kpuc.emitters.kmodel.fields import Int64s
-from kpuc.emitters.kmodel.kpu import KpuLayer
+from kpuc.emitters.kmodel.kpu import BatchNorm, KpuLayer
 from kpuc.emitters.kmodel.model import REBUILD, Kmodel, KpuConv, Layer, layer_label
 from kpuc.emitters.kmodel.regions import access
 from kpuc.simulator.backend import Probe
@@ -66,7 +66,10 @@ def fits_accumulator(values: Int64s) -> bool:
 
 def may_overflow(layer: KpuLayer) -> bool:
     """Whether some input could take the accumulator or the batch norm's result past 36 bits."""
-    bounds, norm = np.stack(accumulator_bounds(layer)), layer.batch_norm
+    return overflows_at(np.stack(accumulator_bounds(layer)), layer.batch_norm)
+
+
+def overflows_at(bounds: Int64s, norm: BatchNorm) -> bool:
     return not (fits_accumulator(bounds) and fits_accumulator((bounds * norm.mul >> norm.shift) + norm.add))
 
 

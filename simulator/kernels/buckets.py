@@ -6,6 +6,7 @@ land in the others are redone in integers.
 """
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -53,14 +54,34 @@ def staircase(table: Activation, rounding: Rounding = EMULATED) -> Staircase:
     return Staircase(candidates[changes], codes[np.append(0, changes)])
 
 
-class Finisher:
+@lru_cache(maxsize=256)
+def _shared_staircase(fields: bytes, rounding: Rounding) -> Staircase:
+    """Most layers of a file have one of a few tables."""
+    start, mul, shift, bias = np.frombuffer(fields, np.int64).reshape(4, -1)
+    return staircase(Activation(start=start, mul=mul, shift=shift, bias=bias), rounding)
+
+
+class ExactFinisher:
     """Turns sums of products into codes. `constant` completes each channel's sum to its accumulator."""
+
+    def __init__(self, layer: KpuLayer, constant: Int64s, rounding: Rounding) -> None:
+        table = layer.activation
+        fields = np.array([table.start, table.mul, table.shift, table.bias], np.int64)
+        self._stairs = _shared_staircase(fields.tobytes(), rounding)
+        self._constant, self._norm = constant, layer.batch_norm
+
+    def exactly(self, sums: Array, channel: Int64s) -> Codes:
+        acc, norm = sums.astype(np.int64) + self._constant[channel], self._norm
+        return self._stairs((acc * norm.mul[channel] >> norm.shift[channel]) + norm.add[channel])
+
+
+class Finisher(ExactFinisher):
+    """With buckets, which repay their making where there are many sums."""
 
     def __init__(self, layer: KpuLayer, constant: Int64s, bounds: Int64s, rounding: Rounding) -> None:
         """`bounds` holds the least and the most that each accumulator can be, and fits 36 bits."""
-        self._stairs = stairs = staircase(layer.activation, rounding)
-        self._constant = constant
-        self._norm = norm = layer.batch_norm
+        super().__init__(layer, constant, rounding)
+        stairs, norm = self._stairs, self._norm
         reach = (bounds * norm.mul >> norm.shift) + norm.add
         first, stop = stairs.steps.searchsorted([reach.min(), reach.max()], side="right")
         steps, codes = stairs.steps[first:stop], stairs.codes[first : stop + 1]
@@ -100,7 +121,3 @@ class Finisher:
         cells = np.flatnonzero(out == self._redo)
         if cells.size:
             out.put(cells, self.exactly(sums.take(cells), cells // sums.shape[1] + channels.start))
-
-    def exactly(self, sums: Array, channel: Int64s) -> Codes:
-        acc, norm = sums.astype(np.int64) + self._constant[channel], self._norm
-        return self._stairs((acc * norm.mul[channel] >> norm.shift[channel]) + norm.add[channel])

@@ -13,9 +13,9 @@ from kpuc.emitters.kmodel.descriptor import Descriptor
 from kpuc.emitters.kmodel.fields import Codes
 from kpuc.emitters.kmodel.kpu import KpuLayer
 from kpuc.simulator.backend import Array
-from kpuc.simulator.checks import accumulator_bounds, constant_term, may_overflow
+from kpuc.simulator.checks import accumulator_bounds, constant_term, overflows_at
 from kpuc.simulator.kernels import reference_kpu
-from kpuc.simulator.kernels.buckets import Finisher
+from kpuc.simulator.kernels.buckets import ExactFinisher, Finisher
 from kpuc.simulator.kernels.reference_kpu import PICKED_COLUMN
 from kpuc.simulator.kernels.scratch import Scratch
 from kpuc.simulator.rounding import Rounding
@@ -36,18 +36,17 @@ def reference_kernel(layer: KpuLayer, rounding: Rounding) -> KpuKernel:
 
 def fast_kernel(layer: KpuLayer, rounding: Rounding) -> KpuKernel:
     """The result may lie in the scratch."""
-    descriptor = layer.descriptor
-    if descriptor.arg_x % (1 << descriptor.shr_x) or may_overflow(layer):
+    descriptor, bounds = layer.descriptor, np.stack(accumulator_bounds(layer))
+    if descriptor.arg_x % (1 << descriptor.shr_x) or overflows_at(bounds, layer.batch_norm):
         return reference_kernel(layer, rounding)
     weights = layer.weights.astype(np.int32) + (descriptor.arg_x >> descriptor.shr_x)
     constant = constant_term(layer, layer.weights.sum(axis=(1, 2, 3), dtype=np.int64))
-    bounds = np.stack(accumulator_bounds(layer))
-    finisher = Finisher(layer, constant, bounds, rounding)
     dtype = np.float32 if np.abs(bounds - constant).max() <= _EXACT_IN_FLOAT32 else np.float64
     stage: _Copies | _Depthwise | _Dense
     if np.count_nonzero(weights, axis=(1, 2, 3)).max() <= 1:
-        stage = _Copies(descriptor, weights, finisher)
+        stage = _Copies(descriptor, weights, ExactFinisher(layer, constant, rounding))
     else:
+        finisher = Finisher(layer, constant, bounds, rounding)
         stage = (_Depthwise if descriptor.depthwise else _Dense)(descriptor, weights.astype(dtype), finisher)
     return partial(_run, stage, descriptor, rounding)
 
@@ -135,7 +134,7 @@ class _Depthwise:
 class _Copies:
     """Each output channel depends on one tap of one input channel: it is a shifted copy, through a table."""
 
-    def __init__(self, descriptor: Descriptor, weights: Array, finisher: Finisher) -> None:
+    def __init__(self, descriptor: Descriptor, weights: Array, finisher: ExactFinisher) -> None:
         self._descriptor = descriptor
         flat, outputs = weights.reshape(len(weights), -1), np.arange(len(weights))
         used = np.abs(flat).argmax(axis=1)
