@@ -1,7 +1,7 @@
 """The float program's values on the calibration samples, kept in memory that does not grow with them."""
 
 import zlib
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -28,6 +28,9 @@ _BATCH_BYTES = 48 << 20
 _KEPT_BYTES = 256 << 20
 _MOST_KEPT_VALUES = 4096
 _MOST_BINS = 128
+
+Ends = Mapping[Layer, Floats]
+"""Each step's lows and highs, as 2 × samples × slots."""
 
 
 class Observation:
@@ -90,15 +93,24 @@ class Observer:
         self._kept = min(_MOST_KEPT_VALUES, max(1, _KEPT_BYTES // (FLOAT_BYTES * max(1, sharing.count))))
         self._convolutions = {x: Convolution(x, x.weights) for x in program.layers if isinstance(x, KpuConv)}
 
-    def run(self, advance: Callable[[int], None]) -> None:
-        """`advance` is told how many more samples are done."""
+    def run(self, advance: Callable[[int], None], known: Ends | None = None) -> None:
+        """`advance` is told how many more samples are done. With `known` ends, only the fitting ones run."""
+        samples = self.samples if known is None else self.samples.subset(range(self.fitting))
         size = min(_MOST_BINS, max(1, _BATCH_BYTES // peak_bytes(self._program, code_bytes=FLOAT_BYTES)))
         shortcuts = Shortcuts(self._program, self._parts_read)
-        for index, batch in enumerate(self.samples.batches(size)):
+        for index, batch in enumerate(samples.batches(size)):
             shortcuts.run(batch, partial(self._compute, index * size, len(batch[0])))
             for seen in self.observations.values():
                 seen.end_batch(index * size)
             advance(len(batch[0]))
+        for step, ends in (known or {}).items():
+            self.observations[step].lows, self.observations[step].highs = ends
+
+    def ends_without(self, samples: Sequence[int]) -> Ends | None:
+        """After the run, if each sample has had a bin to itself."""
+        if len(self.samples) > _MOST_BINS:
+            return None
+        return {step: np.delete([x.lows, x.highs], samples, axis=1) for step, x in self.observations.items()}
 
     def extreme_samples(self, fixed: Container[Layer]) -> list[int]:
         """After the run. The `fixed` steps' grids owe nothing to the samples."""

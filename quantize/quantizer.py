@@ -9,7 +9,7 @@ from kpuc.data.samples import Samples
 from kpuc.quantize.fitting import Fitter
 from kpuc.quantize.grid import Grid
 from kpuc.quantize.grid_choice import find_input_grid, solve_grids
-from kpuc.quantize.observe import Observer
+from kpuc.quantize.observe import Ends, Observer
 from kpuc.quantize.planning import SlotRanges
 from kpuc.quantize.program import QuantizedProgram
 from kpuc.quantize.sharing import Sharing
@@ -67,9 +67,9 @@ def quantize(
         extreme = observer.extreme_samples(input_grids) if techniques.discounting and not generated else []
         discounted = tuple(sorted(observer.samples.names[index] for index in extreme))
         if extreme:
-            usual = observer.samples.without(extreme)
+            usual, ends = observer.samples.without(extreme), observer.ends_without(extreme)
             del observer
-            sharing, observer = _observed(program, usual, input_grids, lambda _: None)
+            sharing, observer = _observed(program, usual, input_grids, lambda _: None, ends)
         plan = SlotRanges(
             program, sharing, observer.observations, techniques, margins or {}, generated=generated
         )
@@ -82,12 +82,17 @@ def quantize(
 
 
 def _observed(
-    program: Program, samples: Samples, fixed: Iterable[Layer], advance: Callable[[int], None]
+    program: Program,
+    samples: Samples,
+    fixed: Iterable[Layer],
+    advance: Callable[[int], None],
+    ends: Ends | None = None,
 ) -> tuple[Sharing, Observer]:
     sharing = Sharing(program, {*fixed, *_with_unlike_planes(program, samples)})
     fitting = _fitting_count(program, len(samples))
-    observer = Observer(program, sharing, _spread_first(samples, fitting), fitting)
-    observer.run(advance)
+    order = _spread_first(samples, fitting)
+    observer = Observer(program, sharing, samples.subset(order), fitting)
+    observer.run(advance, ends and {step: each[:, order] for step, each in ends.items()})
     return sharing, observer
 
 
@@ -111,10 +116,10 @@ def _fitting_count(program: Program, samples: int) -> int:
     return max(1, min(samples, worthwhile, _FITTING_BYTES // per_sample))
 
 
-def _spread_first(samples: Samples, count: int) -> Samples:
-    """The same samples, with an even spread of them first."""
+def _spread_first(samples: Samples, count: int) -> list[int]:
+    """An order of the samples with an even spread of them first."""
     first = dict.fromkeys(samples.spread_indices(count))
-    return samples.subset([*first, *(index for index in range(len(samples)) if index not in first)])
+    return [*first, *(index for index in range(len(samples)) if index not in first)]
 
 
 def _fixed_grids(program: Program, observer: Observer, given: Mapping[Layer, Grid]) -> dict[Layer, Grid]:

@@ -5,8 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from kpuc.data.samples import Samples
 from kpuc.quantize.convolution import Convolution, run_convolution
 from kpuc.quantize.copies import run_copy
+from kpuc.quantize.observe import Observer
+from kpuc.quantize.sharing import Sharing
 from kpuc.quantize.shortcuts import Shortcuts
 from kpuc.quantize.streams import run_steps
 from kpuc.toolchain.chip import PoolType
@@ -17,6 +20,7 @@ from kpuc.toolchain.passes import Context, lowered, simplify
 from kpuc.toolchain.program.cells import Region
 from kpuc.toolchain.program.kpu_steps import KpuConv, KpuCopy, KpuCurved, Upload
 from kpuc.toolchain.target import Target
+from tests.support.builds import build
 from tests.support.graphs import QUOTES
 from tests.support.onnx_nets import assert_close, random_inputs, run_onnxruntime
 from tests.support.random_networks import random_network
@@ -99,3 +103,25 @@ def test_shortcuts_give_each_step_what_the_moves_would(splitting, seed):
     for step, result in short.items():
         np.testing.assert_allclose(result, plain[step], rtol=1e-4, atol=1e-4)
     assert_close([short[y] for y in program.outputs], run_onnxruntime(model, inputs))
+
+
+def test_a_run_with_known_ends_observes_what_a_whole_one_does():
+    graph = simplify(import_model(random_network(1)), QUOTES[True].target)
+    program = lowered(graph, Context(target=Target(version=4), coded_inputs=[True]))
+    (x,) = graph.inputs
+    tensors = np.random.default_rng(0).normal(size=(12, *x.shape)).astype(np.float32)
+    samples = Samples.load(tensors, build(random_network(1), version=4).samples.specs)
+
+    def observed(samples, known=None):
+        observer, counts = Observer(program, Sharing(program, ()), samples, fitting=3), []
+        observer.run(counts.append, known)
+        return observer, sum(counts)
+
+    ends = observed(samples)[0].ends_without([1, 7])
+    (whole, all_run), (short, few_run) = (observed(samples.without([1, 7]), each) for each in (None, ends))
+    assert (all_run, few_run) == (10, 3)
+    for step, seen in whole.observations.items():
+        for name in ("lows", "highs", "kept", "mean"):
+            np.testing.assert_allclose(
+                getattr(short.observations[step], name), getattr(seen, name), atol=1e-4
+            )
