@@ -10,6 +10,7 @@ from typing import Literal, get_args
 from kpuc.accuracy.measure import measure
 from kpuc.accuracy.results import LOW_SQNR_DB, Accuracy
 from kpuc.api.boards import BoardSource, budget, build_warnings, measured_budget, read_board
+from kpuc.api.collector import seldom_collecting
 from kpuc.api.config import configurable
 from kpuc.api.data_doubts import data_doubts
 from kpuc.api.graphs import Bindings, InputShapes, ModelSource, output_names
@@ -51,6 +52,7 @@ _LOW_PART_DB = 10.0
 
 
 @configurable
+@seldom_collecting()
 def build(
     model: ModelSource,
     dataset: Source | None = None,
