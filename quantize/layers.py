@@ -75,7 +75,7 @@ def fit_convolution(job: ConvJob, techniques: Techniques, weight_bits: int) -> S
     whole, gain, weight_zero = _round_weights(job, exact, techniques, weight_bits)
     typical_sum: Floats
     if techniques.bias_correction:
-        mean_map = job.codes.sum(axis=0, dtype=np.uint32) / len(job.codes)
+        mean_map = job.codes.sum(axis=0, dtype=np.min_scalar_type(255 * len(job.codes))) / len(job.codes)
         means = np.stack([tap.mean(axis=(1, 2)) for tap in taps(step, mean_map, job.input_zero)], axis=1)
         typical_input, typical_sum = means.reshape(by_row), job.seen.mean
     else:

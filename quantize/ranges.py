@@ -13,6 +13,7 @@ from kpuc.toolchain.ir.arrays import Array, Floats
 
 _FREAKS = 0.025
 _TAIL_VALUES = 24
+_GROUPS = 96
 # Rounding errors cancel in the sums that follow. Clipping errors have one sign, and come in patches.
 _CLIPPING_COST = 6.0
 _CELLS_PER_PEAK = 3.0
@@ -105,18 +106,36 @@ class _Side:
         if not peaks.any():
             return np.zeros(reaches.shape[:2])
         samples = np.resize(check, evidence.values.shape[1])
-        values = self._sign * (evidence.values[:, samples].reshape(len(peaks), -1) - self._centre)
+        values = evidence.values.compress(samples, axis=1).reshape(len(peaks), -1)
+        tail = (
+            _largest(values if self._sign > 0 else np.negative(values, out=values))
+            - self._sign * self._centre
+        )
         cells_per_peak = min(_CELLS_PER_PEAK, evidence.values_per_bin)
         errors = np.maximum(
-            _excess(values, reaches), _excess(peaks, reaches) * cells_per_peak / evidence.values_per_bin
+            _excess(tail, reaches) / max(values.shape[1], 1),
+            _excess(_largest(peaks), reaches) / peaks.shape[1] * cells_per_peak / evidence.values_per_bin,
         )
         return np.asarray(_CLIPPING_COST * (errors @ (evidence.importance * evidence.caution)))
 
 
-def _excess(values: Floats, reaches: Floats) -> Floats:
-    """The mean square by which each slot's values pass each reach, counting only the largest."""
-    count = values.shape[1]
-    tail = np.partition(values, -_TAIL_VALUES)[:, -_TAIL_VALUES:] if count > _TAIL_VALUES else values
+def _largest(values: Floats) -> Floats:
+    """The tail of each slot's values, in any order."""
+    slots, count = values.shape
+    if count >= 4 * _GROUPS:
+        # The tail of some groups' maxima starts no higher, and few other values lie above that.
+        maxima = values[:, : count - count % _GROUPS].reshape(slots, -1, _GROUPS).max(axis=1)
+        floor = np.sort(maxima)[:, -_TAIL_VALUES, None]
+        found = np.flatnonzero(values > floor)
+        counts = np.bincount(found // count, minlength=slots)
+        candidates = np.repeat(floor, max(counts.max(), _TAIL_VALUES), axis=1)
+        candidates[np.arange(candidates.shape[1]) < counts[:, None]] = values.take(found)
+        values = candidates
+    return np.sort(values)[:, -_TAIL_VALUES:]
+
+
+def _excess(tail: Floats, reaches: Floats) -> Floats:
+    """The sum of the squares by which each slot's values pass each reach."""
     excess = np.ascontiguousarray(tail.T) - reaches[:, :, None]
-    np.maximum(excess, 0, out=excess)
-    return np.asarray(np.einsum("smtc,smtc->smc", excess, excess) / max(count, 1))
+    excess.clip(0, np.inf, out=excess)
+    return np.asarray(np.einsum("smtc,smtc->smc", excess, excess))

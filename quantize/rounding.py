@@ -50,6 +50,8 @@ def refit(weights: Floats, inputs: Inputs, targets: tuple[Floats, Floats]) -> Fl
         gain = np.einsum("gkr,gkr->g", trial, pulls[1])
         size = np.einsum("gkr,gkr->g", trial, products[1] @ trial)
         trust = np.clip(gain / np.maximum(size, 1e-20), 0, 1)[:, None, None]
+        if not trust.any():
+            continue
         change = trust * _solve(products[0] + products[1], pulls[0] + pulls[1], inputs.count).mT
         weights[:, :, block] += change
         if block.stop < weights.shape[2]:
