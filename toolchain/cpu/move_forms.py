@@ -51,12 +51,14 @@ def by_runs(layer: Move, cpu: Cpu) -> Layer | None:
     # A number is left out between parts, so that no run spans two.
     starts = np.cumsum([0, *(x.size + 1 for x in parts)])
     sources, block = _traced(layer, dict(zip(parts, starts.tolist(), strict=False)))
-    breaks = np.flatnonzero(np.diff(sources, prepend=-1 - block) != block)
+    edges = np.ones(len(sources) + 1, bool)
+    edges[1:-1] = sources[1:] != sources[:-1] + block
+    ends = edges.nonzero()[0]
+    breaks, counts = ends[:-1], (ends[1:] - ends[:-1]) * block
     short = len(breaks) > max(_MOST_SHORT_RUNS, layer.size // 4)
     if len(breaks) > _MOST_RUNS or (cpu.coded and short):
         return None
     part = np.searchsorted(starts, sources[breaks], side="right") - 1
-    counts = np.diff(breaks, append=len(sources)) * block
     runs = np.column_stack([part, sources[breaks] - starts[part], counts])
     if len(runs) == 1:
         index, first, count = runs[0].tolist()

@@ -95,11 +95,8 @@ def lower_on_cpu(layer: Layer, target: Target, *, coded: bool) -> Layer:
         operands = [new.get(x, x) for x in step.inputs]
         if isinstance(step, Reshape) and step.x in new and isinstance(operands[0], Reshape):
             operands = [operands[0].x]
-        new[step] = replace(
-            step.with_inputs(operands),
-            origin=step.origin or layer.origin,
-            tensor=layer.tensor if step is result else "",
-        )
+        origin, tensor = step.origin or layer.origin, layer.tensor if step is result else ""
+        new[step] = replace(step, origin=origin, tensor=tensor, **step.input_fields(operands))
     return new[result]
 
 

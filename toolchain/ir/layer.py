@@ -53,7 +53,8 @@ class Layer(_Node):
         kind: type = type(self)
         inputs: list[Layer] = []
         for name in _field_names(kind):
-            inputs += _layers_in(own[name])
+            if isinstance(value := own[name], (Layer, tuple)):
+                inputs += _layers_in(value)
         own["inputs"] = tuple(inputs)
         own["shape"] = tuple(map(int, self.derive_shape()))
         for value in own.values():
@@ -73,15 +74,16 @@ class Layer(_Node):
         return math.prod(self.shape)
 
     def with_inputs(self, inputs: Sequence[Layer]) -> Self:
-        if tuple(inputs) == self.inputs:
-            return self
+        return self if tuple(inputs) == self.inputs else replace(self, **self.input_fields(inputs))
+
+    def input_fields(self, inputs: Sequence[Layer]) -> dict[str, Any]:
+        """What to `replace` for it to have these inputs."""
         supply = iter(inputs)
-        changes: dict[str, Any] = {
+        return {
             name: next(supply) if isinstance(value, Layer) else tuple(next(supply) for _ in value)
             for name, value in self._fields()
             if _layers_in(value)
         }
-        return replace(self, **changes)
 
     def attributes(self) -> dict[str, Any]:
         """The fields that define the operation, apart from its inputs."""

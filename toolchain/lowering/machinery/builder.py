@@ -116,7 +116,10 @@ class Builder:
     def least_download_cost(self, x: Map) -> float:
         if any(isinstance(tensor, Upload) for tensor in x.tensors):
             return 0.0
-        return download_charge(math.prod(x.shape), self.target).us
+        # The junk in a frame crosses too, unless single cells are packed or another reader pays for it.
+        framed = sum(map(len, x.tensors.values())) * x.rows.extent * x.columns.stop
+        has_junk = x.exclusive and x.shape[1:] != (1, 1)
+        return download_charge(max(math.prod(x.shape), framed * has_junk), self.target).us
 
     def _new_steps(self, roots: Iterable[Layer]) -> list[Layer]:
         steps = list(upstream(roots, self._kept))

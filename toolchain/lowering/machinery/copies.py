@@ -19,7 +19,7 @@ from kpuc.toolchain.chip import (
 from kpuc.toolchain.ir.arrays import Pair
 from kpuc.toolchain.lowering.machinery.builder import Builder, Unavailable
 from kpuc.toolchain.lowering.machinery.frames import Axis
-from kpuc.toolchain.lowering.machinery.maps import Map, Plane
+from kpuc.toolchain.lowering.machinery.maps import Map, Plane, planes_of
 from kpuc.toolchain.lowering.machinery.sheets import RECASTING
 from kpuc.toolchain.lowering.machinery.tall import tall_pooled
 from kpuc.toolchain.lowering.machinery.views import (
@@ -155,12 +155,12 @@ def _pooled_by_tensor(
             valid = Region(rows.valid, columns.valid)
             name = tensor.tensor if pool.kind == "pick" and x.region == tensor.valid else ""
             fused = replace(tensor, pool=pool, computed=x.region, valid=valid, tensor=name)
-            new |= {Plane(tensor, channel): Plane(fused, channel) for channel in channels}
+            new.update(zip(planes_of(tensor, channels), planes_of(fused, channels), strict=True))
             continue
         for block in copy_blocks(b, channels, x.extents, kernel=3 if any(offset) else 1):
             copy = dense_copy(b, tensor, block, x.extents, row_offset=row_offset)
             copy = b.shared(replace(copy, pool=pool, offset=offset, fill="lowest" if any(offset) else "junk"))
-            new |= {Plane(tensor, channel): Plane(copy, index) for index, channel in enumerate(block)}
+            new.update(zip(planes_of(tensor, block), planes_of(copy), strict=True))
     return x.moved(new, rows, columns)
 
 
@@ -177,7 +177,7 @@ def dense_copy(
 ) -> KpuCopy:
     """Only a dense layer can pool, pack scattered channels, or add `spare` ones."""
     source = side_by_side(b, [span_over(b, tensor, channels)], extents, row_offset)
-    picks = [source.position(Plane(tensor, channel)) for channel in channels] + [UNUSED] * spare
+    picks = source.positions_of(tensor, channels) + [UNUSED] * spare
     return KpuCopy(x=source.step, depthwise=False, picks=np.array(picks), origin=b.origin)
 
 

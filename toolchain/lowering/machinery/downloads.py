@@ -25,7 +25,7 @@ from kpuc.toolchain.ir.moves import Concat, Gather, Slice, reshape, slice_axis
 from kpuc.toolchain.lowering.machinery.builder import Builder
 from kpuc.toolchain.lowering.machinery.copies import copy_blocks, dense_copy, plain_copy, with_rows
 from kpuc.toolchain.lowering.machinery.frames import narrowest
-from kpuc.toolchain.lowering.machinery.maps import Map, Plane
+from kpuc.toolchain.lowering.machinery.maps import Map, Plane, planes_of
 from kpuc.toolchain.lowering.machinery.packing import packed
 from kpuc.toolchain.lowering.machinery.sheets import RECASTING, as_sheets, picked_at_once, recast, sheet_rows
 from kpuc.toolchain.lowering.machinery.views import group_size, side_by_side, span_over
@@ -64,7 +64,8 @@ def _single_cells(b: Builder, x: Map) -> Layer:
         source = side_by_side(b, [span_over(b, tensor, channels)], x.extents)
         layer, at = packed(b, source.step, x.rows.first, x.columns.first, DMA_BYTES.least)
         parts.append(reshape(Download(x=layer, origin=b.origin), (layer.size,)))
-        places |= {Plane(tensor, c): start + at[source.position(Plane(tensor, c))] for c in channels}
+        found = [start + at[position] for position in source.positions_of(tensor, channels)]
+        places.update(zip(planes_of(tensor, channels), found, strict=True))
         start += layer.size
     return _in_order(b, parts, np.array([places[plane] for plane in x.planes]).reshape(1, *x.shape))
 
@@ -79,7 +80,7 @@ def _pieces_from_sheets(b: Builder, x: Map, tensor: KpuStep, channels: list[int]
     """A dense copy of sheets has few weights. A map too wide for DMA comes down as half lines."""
     height, width = x.rows.extent, narrowest(x.columns).extent
     source = side_by_side(b, [span_over(b, tensor, channels)], (height, width))
-    places = np.array([source.position(Plane(tensor, channel)) for channel in channels])
+    places = np.array(source.positions_of(tensor, channels))
     group, groups = channels_per_line(width), ceil_div(source.channels, channels_per_line(width))
     if group == 1 and (b.target.downloads_by_dma or width % LINE_BYTES == 0):
         lines = height * lines_per_row(width)
@@ -126,7 +127,7 @@ def _tensor_by_tensor(
     b: Builder, x: Map, pieces: Callable[[Builder, Map, KpuStep, list[int]], Iterator[_Piece]]
 ) -> Layer:
     parts: list[Layer] = []
-    places: dict[Plane, int] = {}
+    places: dict[KpuStep, dict[int, int]] = {}
     count = 0
     for tensor, channels in x.tensors.items():
         for codes, where in pieces(b, x, tensor, channels):
@@ -138,10 +139,12 @@ def _tensor_by_tensor(
                     return _in_order(b, [reshape(codes, (codes.size,))], cells)
             kept = range(min(where.values()), max(where.values()) + 1)
             parts.append(_cropped(b, codes, kept, x))
-            places |= {Plane(tensor, old): count + new - kept.start for old, new in where.items()}
+            places.setdefault(tensor, {}).update(
+                {old: count + new - kept.start for old, new in where.items()}
+            )
             count += len(kept)
     joined = parts[0] if len(parts) == 1 else b.on_cpu(Concat(parts=tuple(parts), axis=1), coded=True)
-    order = [places[plane] for plane in x.planes]
+    order = [places[tensor][channel] for tensor, channel in x.planes]
     if order == list(range(count)):
         return joined
     return b.on_cpu(Gather(x=joined, axis=1, indices=np.array(order)), coded=True)
@@ -199,7 +202,7 @@ def _pieces(b: Builder, x: Map, tensor: KpuStep, channels: list[int]) -> Iterato
         codes = b.shared(
             Download(x=b.shared(replace(plain_copy(b, source.step), sheets=None)), origin=b.origin)
         )
-        yield _Piece(codes, {channel: source.position(Plane(tensor, channel)) for channel in channels})
+        yield _Piece(codes, dict(zip(channels, source.positions_of(tensor, channels), strict=True)))
 
 
 def _downloaded(b: Builder, layer: KpuLayer, channels: list[int]) -> _Piece:

@@ -19,7 +19,8 @@ from kpuc.toolchain.program.sheet_steps import KpuSum
 
 def curved(b: Builder, x: Map, function: Expr, known_range: tuple[float, float] | None = None) -> Map:
     """The function as the activation of the map's own layers, or else of a depthwise layer."""
-    rest = [index for index, plane in enumerate(x.planes) if not _can_take(x, plane.tensor, function)]
+    unable = {tensor for tensor in x.tensors if not _can_take(x, tensor, function)}
+    rest = [index for index, plane in enumerate(x.planes) if plane.tensor in unable]
     if rest:
         ones = np.ones(len(rest), np.float32)
         fresh = dict(zip(rest, scaled(b, x.with_channels(rest), ones, 0 * ones).planes, strict=True))

@@ -54,17 +54,12 @@ def summed(b: Builder, x: Map, factors: Floats, bias: Floats) -> Map:
 
 def depthwise(b: Builder, x: Map, weights: Floats, bias: Floats) -> Map:
     """One 3×3 kernel of C×3×3 for each channel, at the cells that `x`'s frame names."""
-    seen: Counter[Plane] = Counter()
-    rounds: dict[int, list[int]] = {}
-    for index, plane in enumerate(x.planes):  # A layer reads each plane once, so repeats need another.
-        rounds.setdefault(seen[plane], []).append(index)
-        seen[plane] += 1
     planes: dict[int, Plane] = {}
-    for indices in rounds.values():
-        for spans in depthwise_batches(b, x.with_channels(indices)):
+    for indices in _rounds(x):
+        for spans in depthwise_batches(b, x if len(indices) == len(x.planes) else x.with_channels(indices)):
             source = side_by_side(b, spans, x.extents)
-            members = [index for index in indices if x.planes[index].tensor in source.bases]
-            positions = [source.position(x.planes[index]) for index in members]
+            members = np.array([index for index in indices if x.planes[index].tensor in source.bases])
+            positions = np.array(source.positions(map(x.planes.__getitem__, members.tolist())))
             step = for_depthwise(b, source.step)
             count = step.shape[0]
             layer = KpuConv(
@@ -72,14 +67,26 @@ def depthwise(b: Builder, x: Map, weights: Floats, bias: Floats) -> Map:
                 depthwise=count > 1,
                 weights=_scattered(weights[members, None], positions, count, 0),
                 bias=_scattered(bias[members], positions, count, 0),
-                channels=_scattered(np.array(members), positions, count, UNUSED),
+                channels=_scattered(members, positions, count, UNUSED),
                 computed=x.region,
                 valid=x.region,
                 origin=b.origin,
             )
-            planes |= {index: Plane(layer, at) for index, at in zip(members, positions, strict=True)}
-    ordered = tuple(planes[index] for index in range(len(planes)))
+            planes.update(zip(members.tolist(), planes_of(layer, positions.tolist()), strict=True))
+    ordered = tuple(map(planes.__getitem__, range(len(planes))))
     return Map(ordered, x.rows.filled("junk"), x.columns.filled("junk"))
+
+
+def _rounds(x: Map) -> list[Sequence[int]]:
+    """The channels in sets without repeats, since a depthwise layer reads each plane once."""
+    if sum(map(len, x.tensors.values())) == len(x.planes):
+        return [range(len(x.planes))]
+    seen: Counter[Plane] = Counter()
+    rounds: dict[int, list[int]] = {}
+    for index, plane in enumerate(x.planes):
+        rounds.setdefault(seen[plane], []).append(index)
+        seen[plane] += 1
+    return list(rounds.values())
 
 
 def scaled(b: Builder, x: Map, scale: Floats, offset: Floats) -> Map:
@@ -88,7 +95,7 @@ def scaled(b: Builder, x: Map, scale: Floats, offset: Floats) -> Map:
     return depthwise(b, x, weights, offset)
 
 
-def _scattered(values: np.ndarray, positions: Sequence[int], count: int, rest: int) -> np.ndarray:
+def _scattered(values: np.ndarray, positions: Ints, count: int, rest: int) -> np.ndarray:
     result = np.full((count, *values.shape[1:]), rest, values.dtype)
     result[positions] = values
     return result
@@ -129,15 +136,15 @@ class _Site:
         matters = linear.weights.any(axis=(2, 3))
         matters = matters.any(axis=0, keepdims=True) if len(linear.reads) == 1 else matters
         # A layer of nothing but biases still has to read something.
-        needed = np.unique(linear.reads[matters]) if matters.any() else linear.reads[0, :1]
+        channels = np.unique(linear.reads[matters]) if matters.any() else linear.reads[0, :1]
+        needed = {channel: self.x.planes[channel] for channel in channels.tolist()}
         partial_sums: list[Plane] = []
-        batches = list(source_batches(self.b, [self.x.planes[channel] for channel in needed]))
+        batches = list(source_batches(self.b, list(needed.values())))
         for spans in batches:
             joined = joined_source(self.b, spans, self.x.extents, outputs, self.row_offset)
             positions = np.full(len(self.x.planes), UNUSED)
-            for channel in needed:
-                if (plane := self.x.planes[channel]).tensor in joined.bases:
-                    positions[channel] = joined.position(plane)
+            here = {channel: plane for channel, plane in needed.items() if plane.tensor in joined.bases}
+            positions[list(here)] = joined.positions(here.values())
             source, positions = without_gaps(
                 self.b, joined.step, positions, outputs, linear.weights.shape[-1]
             )

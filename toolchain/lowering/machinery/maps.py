@@ -86,8 +86,11 @@ class Map:
         return tuple(map(_as_plane, [(tensors[old], bases[old] + channel) for old, channel in self.planes]))
 
 
-def planes_of(tensor: KpuStep) -> tuple[Plane, ...]:
-    return tuple(map(_as_plane, zip(repeat(tensor), range(tensor.shape[0]))))
+def planes_of(tensor: KpuStep, channels: Iterable[int] | None = None) -> tuple[Plane, ...]:
+    """Those of all its channels, unless some are given."""
+    return tuple(
+        map(_as_plane, zip(repeat(tensor), range(tensor.shape[0]) if channels is None else channels))
+    )
 
 
 def channels_by_tensor(planes: Iterable[Plane]) -> dict[KpuStep, list[int]]:

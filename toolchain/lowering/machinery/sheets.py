@@ -123,8 +123,10 @@ def rotated(
 
 
 def _one_tap_each(channels: Ints, down: Ints | int, across: Ints | int) -> tuple[Ints, Ints]:
-    columns = [each.ravel() for each in np.broadcast_arrays(channels, down, across, 1)]
-    taps = np.column_stack([np.arange(len(columns[0])), *columns])
+    table = np.ones((*np.broadcast(channels, down, across).shape, 5), np.int64)
+    table[..., 1], table[..., 2], table[..., 3] = channels, down, across
+    taps = table.reshape(-1, 5)
+    taps[:, 0] = np.arange(len(taps))
     return taps[taps[:, 1] >= 0], np.ones(len(taps), np.int64)
 
 

@@ -14,6 +14,7 @@ from kpuc.toolchain.lowering.machinery.maps import Map
 from kpuc.toolchain.lowering.machinery.reframing import compact_on_kpu
 from kpuc.toolchain.lowering.machinery.uploads import upload
 from kpuc.toolchain.program.crossings import Dequantize, Quantize
+from kpuc.toolchain.program.program import Inexpressible
 
 # v4 needs a node for each grid. Many short runs do not repay that, except at an output.
 _LEAST_RUN = 16
@@ -94,10 +95,15 @@ class Value:
             floats = reshape(home, self.shape)
             runs = _channels(floats) if b.target.version == 4 and _has_long_runs(floats) else 1
             return Quantize(x=floats, runs=runs, origin=_origin(b, home))
-        ways = [lambda: download(b, home)]
-        if not home.is_compact:
-            ways.append(lambda: download(b, compact_on_kpu(b, home)))
-        return b.cheapest(ways, lambda codes: [codes])
+        if home.is_compact:
+            return download(b, home)
+        try:
+            compacted = download(b, compact_on_kpu(b, home))
+        except (Unavailable, Inexpressible):
+            return download(b, home)
+        if b.cost([compacted]) - b.cost(home.tensors) < b.least_download_cost(home):
+            return compacted
+        return b.cheapest([lambda: download(b, home), lambda: compacted], lambda codes: [codes])
 
 
 def map_shape(shape: Shape) -> Shape:

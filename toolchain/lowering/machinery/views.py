@@ -1,6 +1,6 @@
 """The input of one KPU layer: ranges of channels from tensors that lie side by side."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -50,6 +50,13 @@ class Source:
 
     def position(self, plane: Plane) -> int:
         return self.bases[plane.tensor] + plane.channel
+
+    def positions(self, planes: Iterable[Plane]) -> list[int]:
+        return [self.bases[tensor] + channel for tensor, channel in planes]
+
+    def positions_of(self, tensor: KpuStep, channels: Iterable[int]) -> list[int]:
+        base = self.bases[tensor]
+        return [base + channel for channel in channels]
 
 
 def group_size(tensor: KpuStep) -> int:
