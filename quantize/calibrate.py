@@ -4,11 +4,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from kpuc.data.samples import Samples
 from kpuc.quantize.extremes import LEAST_CHANNELS, extreme_samples, loudness, output_ends
 from kpuc.quantize.gradients import gradients, output_seeds
+from kpuc.quantize.streams import steady_arithmetic
 from kpuc.toolchain.ir.arrays import FLOAT_BYTES, Array, Floats
 from kpuc.toolchain.ir.graph import Graph, values
 from kpuc.toolchain.ir.layer import Layer
@@ -38,8 +38,7 @@ def calibrate(graph: Graph, samples: Samples, *, thorough: bool = False) -> Stat
     kept: dict[int, _Values] = {}
     outputs: list[list[Array]] = []
     feeding = graph.feeding(Conv)
-    # BLAS adds in an order that depends on its thread count.
-    with threadpool_limits(1), np.errstate(all="ignore"):
+    with steady_arithmetic():
         for index, batch in enumerate(samples.batches(1)):
             found = dict(values(graph, batch))
             for layer, value in found.items():
@@ -98,8 +97,8 @@ def _sensitivities(
             rows = _by_channel(gradient)
             # Zero has a code, so it is never rounded.
             busy = rows * (_by_channel(found[layer]) != 0) if isinstance(layer, Curve) else rows
-            squares = np.nan_to_num(np.einsum("ck,ck->c", busy, rows), posinf=0).astype(float)
-            totals[layer] = totals.get(layer, 0) + squares
+            squares = np.vecdot(busy, rows).astype(float)
+            totals[layer] = totals.get(layer, 0) + np.where(np.isfinite(squares), squares, 0)
         count += 1
     return {layer: total / count for layer, total in totals.items()}
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from kpuc.data.samples import Samples
 from kpuc.quantize.fitting import Fitter
@@ -13,7 +12,7 @@ from kpuc.quantize.observe import Ends, Observer
 from kpuc.quantize.planning import SlotRanges
 from kpuc.quantize.program import QuantizedProgram
 from kpuc.quantize.sharing import Sharing
-from kpuc.quantize.streams import peak_bytes, run_steps
+from kpuc.quantize.streams import peak_bytes, run_steps, steady_arithmetic
 from kpuc.quantize.techniques import ALL_TECHNIQUES, Techniques
 from kpuc.toolchain.ir.arrays import Array
 from kpuc.toolchain.ir.layer import Layer
@@ -59,8 +58,7 @@ def quantize(
         advance(len(samples))
         return result
 
-    # BLAS adds in an order that depends on its thread count. Junk cells may hold any number.
-    with threadpool_limits(1), np.errstate(all="ignore"):
+    with steady_arithmetic():
         sharing, observer = _observed(
             program, samples, input_grids, lambda count: advance(count * len(program.layers))
         )

@@ -1,10 +1,25 @@
 """Running a program step by step on many samples, within a memory budget."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+from threadpoolctl import threadpool_limits
 
 from kpuc.toolchain.ir.arrays import FLOAT_BYTES, Array
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.program.program import Program
+
+_BUFFER_ELEMENTS = 1024
+
+
+@contextmanager
+def steady_arithmetic() -> Iterator[None]:
+    """BLAS adds in an order that depends on its thread count. Junk cells may hold any number."""
+    with threadpool_limits(1), np.errstate(all="ignore"):
+        # numpy copies a broadcast operand whose rows are shorter than its buffer. `errstate` restores it.
+        np.setbufsize(_BUFFER_ELEMENTS)
+        yield
 
 
 def run_steps(
