@@ -7,6 +7,7 @@ well as in an activation table.
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,7 +16,7 @@ import numpy as np
 
 from kpuc.toolchain.ir.arrays import Array, Floats
 
-UNARY: dict[str, Callable[[Array], Array]] = {
+UNARY: dict[str, Callable[..., Array]] = {
     "abs": np.abs,
     "ceil": np.ceil,
     "cos": np.cos,
@@ -23,11 +24,11 @@ UNARY: dict[str, Callable[[Array], Array]] = {
     "floor": np.floor,
     "log": np.log,
     "neg": np.negative,
-    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "rsqrt": lambda x, out=None: np.divide(1, np.sqrt(x, out=out), out=out),
     "sin": np.sin,
     "square": np.square,
 }
-BINARY: dict[str, Callable[[Array, Array], Array]] = {
+BINARY: dict[str, Callable[..., Array]] = {
     "add": np.add,
     "sub": np.subtract,
     "mul": np.multiply,
@@ -50,24 +51,46 @@ class Expr:
 
     def __call__(self, x: Floats) -> Floats:
         with np.errstate(all="ignore"):
-            y = self._evaluate(x, {})
+            y = self._evaluate(x, dict.fromkeys(map(id, self._repeated)))
         return y if y.shape == x.shape else np.full_like(x, y)
 
-    def _evaluate(self, x: Array, known: dict[int, Array]) -> Array:
+    def _evaluate(self, x: Array, repeated: dict[int, Array | None]) -> Array:
+        """The results of the `repeated` parts are kept. Those of other operations are overwritten."""
         if self.op == "x":
             return x
         if self.op == "constant":
             return np.asarray(self.value, x.dtype)
-        if id(self) not in known:
-            if x.dtype.kind == "f" and self._clamping:
-                # One pass for both bounds, and twice as fast as `np.maximum` for one.
-                inner, low, high = self._clamping
-                known[id(self)] = np.asarray(inner._evaluate(x, known).clip(low, high))
+        if (y := repeated.get(id(self))) is not None:
+            return y
+        values, out = [], None
+        for part in self._parts:
+            values.append(value := part._evaluate(x, repeated))
+            if part.operands and id(part) not in repeated and value.shape == x.shape and x.dtype.kind == "f":
+                out = value
+        if self._clamping:
+            # One pass for both bounds, and twice as fast as `np.maximum` for one.
+            y = np.asarray(values[0].clip(*self._clamping[1:], out=out))
+        else:
+            y = np.asarray((UNARY if len(values) == 1 else BINARY)[self.op](*values, out=out))
+        if id(self) in repeated:
+            repeated[id(self)] = y
+        return y
+
+    @property
+    def _parts(self) -> tuple[Expr, ...]:
+        return self._clamping[:1] if self._clamping else self.operands
+
+    @cached_property
+    def _repeated(self) -> list[Expr]:
+        uses: Counter[int] = Counter()
+        parts, found = list(self._parts), []
+        for part in parts:
+            uses[id(part)] += 1
+            if uses[id(part)] == 1:
+                parts += part._parts
             else:
-                operands = [operand._evaluate(x, known) for operand in self.operands]
-                function = UNARY[self.op] if len(operands) == 1 else BINARY[self.op]
-                known[id(self)] = np.asarray(function(*operands))
-        return known[id(self)]
+                found.append(part)
+        return found
 
     @cached_property
     def _clamping(self) -> tuple[Expr, float, float] | None:
