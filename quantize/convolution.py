@@ -1,19 +1,18 @@
 """A KpuConv's arithmetic on many samples, for the cells that matter only."""
 
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
 from kpuc.quantize.copies import pooled
-from kpuc.toolchain.chip import ceil_div
-from kpuc.toolchain.ir.arrays import Array, Floats, Ints, Pair
+from kpuc.quantize.depthwise import Depthwise
+from kpuc.toolchain.ir.arrays import Array, Floats, Ints
 from kpuc.toolchain.program.cells import Region
 from kpuc.toolchain.program.kpu_steps import KpuConv, KpuCurved
 from kpuc.toolchain.program.sheet_steps import junk
 
 _CHUNK_ELEMENTS = 1 << 18
-_UNFOLDED_ELEMENTS = 1 << 17
 _MATRIX_COLUMNS = 256
 _NARROWING = 2
 
@@ -58,22 +57,23 @@ class Convolution:
         if not step.depthwise and not used.any(axis=1).all():
             self._channels = np.flatnonzero(used.any(axis=1))
             weights, used = weights[:, self._channels], used[self._channels]
-        self._sums: Callable[[Floats, Floats], None]
+        self._sums: Callable[[Floats, Floats, Floats], None]
         if self._is_pointwise:
-            self._sums = self._scale if step.depthwise else self._multiply
+            self._sums = _scale if step.depthwise else _multiply
             matrix = weights[:, :, step.kernel**2 // 2]
         elif step.depthwise:
-            self._sums, matrix = self._depthwise, weights[:, :, self._taps]
+            depthwise = Depthwise(step.computed, self._taps)
+            self._sums, matrix = depthwise.sums, weights[:, :, depthwise.taps]
         elif _NARROWING * len(weights) <= weights.shape[1] and step.computed.rows.step == 1:
-            self._sums = self._narrowing
+            self._sums = partial(_narrowing, step.computed, self._taps)
             matrix = weights[:, :, self._taps].transpose(2, 0, 1).reshape(-1, weights.shape[1])
         else:
-            self._sums = self._unfolding
             ends = (np.flatnonzero(used[:, tap])[[0, -1]].tolist() for tap in self._taps)
-            self._spans = [
-                (tap, first, last + 1) for tap, (first, last) in zip(self._taps, ends, strict=True)
+            spans = [
+                (tap, first, last + 1) for tap, (first, last) in zip(self._taps.tolist(), ends, strict=True)
             ]
-            matrix = np.concatenate([weights[:, first:stop, tap] for tap, first, stop in self._spans], axis=1)
+            matrix = np.concatenate([weights[:, first:stop, tap] for tap, first, stop in spans], axis=1)
+            self._sums = partial(_unfolding, step, spans)
         self._matrix = np.ascontiguousarray(matrix, np.float32)
 
     def read(self, maps: Array) -> Array:
@@ -102,74 +102,10 @@ class Convolution:
             else:
                 floats, sums = x[part].astype(np.float32), np.empty(target.shape, np.float32)
                 floats -= zero
-            self._sums(floats, sums)
+            self._sums(self._matrix, floats, sums)
             if (values := finish(sums, part)) is not target:
                 target[...] = values
         return self._pooled(result.reshape(len(x), self._outputs, *self._sides))
-
-    def _scale(self, x: Floats, sums: Floats) -> None:
-        np.multiply(x.reshape(sums.shape), self._matrix, out=sums)
-
-    def _multiply(self, x: Floats, sums: Floats) -> None:
-        samples, channels, cells = len(x), x.shape[1], sums.shape[2]
-        x = x.reshape(samples, channels, cells)
-        if cells >= _MATRIX_COLUMNS // 2:
-            np.matmul(self._matrix, x, out=sums)
-        else:
-            self._multiply_together(x.swapaxes(0, 1).reshape(channels, samples * cells), sums)
-
-    def _multiply_together(self, columns: Floats, sums: Floats) -> None:
-        """One product for the cells of all samples."""
-        if len(sums) == 1:
-            np.matmul(self._matrix, columns, out=sums[0])
-        else:
-            sums[...] = (self._matrix @ columns).reshape(self._outputs, len(sums), -1).swapaxes(0, 1)
-
-    def _unfolding(self, x: Floats, sums: Floats) -> None:
-        seen = taps(self._step, x.swapaxes(0, 1), 0)
-        unfolded = np.empty((self._matrix.shape[1], len(x), *self._sides), np.float32)
-        np.concatenate([seen[tap][first:stop] for tap, first, stop in self._spans], out=unfolded)
-        self._multiply_together(unfolded.reshape(len(unfolded), -1), sums)
-
-    def _narrowing(self, x: Floats, sums: Floats) -> None:
-        """With few outputs, it is less work to shift each tap's products than to unfold the inputs."""
-        samples, channels, height, width = x.shape
-        products = self._matrix @ x.reshape(samples, channels, -1)
-        products = products.reshape(samples, len(self._taps), self._outputs, height, width)
-        padded = np.zeros((samples, self._outputs, height + 2, width + 2), np.float32)
-        for index, (top, left) in enumerate(zip(2 - self._taps // 3, 2 - self._taps % 3, strict=True)):
-            padded[..., top : top + height, left : left + width] += products[:, index]
-        sums.reshape(*sums.shape[:2], *self._sides)[...] = self._step.computed.of(padded[..., 1:-1, 1:-1])
-
-    def _depthwise(self, x: Floats, sums: Floats) -> None:
-        """Each channel's padded maps lie end to end, so that a tap is one long stretch of memory.
-
-        Under a stride the maps are first split into their *phases*, the cells that are whole strides apart.
-        """
-        samples, channels, height, width = x.shape
-        rows, columns = self._step.computed.rows, self._step.computed.columns
-        frame = samples, ceil_div(height, rows.step) + 1, ceil_div(width, columns.step) + 1
-        length, margin = math.prod(frame), frame[2] + 1
-        phases, offsets = _phases(self._taps, self._step.computed, frame[2])
-        starts = [margin + phase * (length + margin) + offset for phase, offset in offsets]
-        block = min(channels, max(1, _UNFOLDED_ELEMENTS // (len(starts) * length)))
-        padded = np.zeros((block, margin + len(phases) * (length + margin)), np.float32)
-        stretches = np.ndarray(
-            (block, padded.shape[1] - length + 1, length), np.float32, padded, strides=(*padded.strides, 4)
-        )
-        frames = padded[:, margin:].reshape(block, len(phases), -1)[..., :length].reshape(block, -1, *frame)
-        sources = [x.swapaxes(0, 1)[..., top :: rows.step, left :: columns.step] for top, left in phases]
-        targets = [frames[:, i, :, : each.shape[2], : each.shape[3]] for i, each in enumerate(sources)]
-        whole = np.empty((block, 1, length), np.float32)
-        wanted = whole.reshape(block, *frame)[..., rows.start // rows.step :, columns.start // columns.step :]
-        wanted = wanted[..., : len(rows), : len(columns)]
-        results = sums.reshape(samples, channels, *self._sides).swapaxes(0, 1)
-        for first in range(0, channels, block):
-            count, part = min(block, channels - first), slice(first, first + block)
-            for target, source in zip(targets, sources, strict=True):
-                target[:count] = source[part]
-            np.matmul(self._matrix[part], stretches[:count, starts], out=whole[:count])
-            results[part] = wanted[:count]
 
     def _pooled(self, values: Array) -> Array:
         step = self._step
@@ -198,17 +134,46 @@ def among_junk(step: KpuCurved, valid: Array) -> Array:
     return maps
 
 
-def _phases(taps: Ints, computed: Region, pitch: int) -> tuple[list[Pair], list[Pair]]:
-    """The first cell of each phase that the taps read; and for each tap, its phase and its offset in that."""
-    phases: dict[Pair, int] = {}
-    offsets = []
-    for tap in taps.tolist():
-        (down, top), (across, left) = (
-            divmod(cells.start % cells.step + move - 1, cells.step)
-            for cells, move in zip((computed.rows, computed.columns), divmod(tap, 3), strict=True)
-        )
-        offsets.append((phases.setdefault((top, left), len(phases)), down * pitch + across))
-    return list(phases), offsets
+def _scale(matrix: Floats, x: Floats, sums: Floats) -> None:
+    np.multiply(x.reshape(sums.shape), matrix, out=sums)
+
+
+def _multiply(matrix: Floats, x: Floats, sums: Floats) -> None:
+    samples, channels, cells = len(x), x.shape[1], sums.shape[2]
+    x = x.reshape(samples, channels, cells)
+    if cells >= _MATRIX_COLUMNS // 2:
+        np.matmul(matrix, x, out=sums)
+    else:
+        _multiply_together(matrix, x.swapaxes(0, 1).reshape(channels, samples * cells), sums)
+
+
+def _multiply_together(matrix: Floats, columns: Floats, sums: Floats) -> None:
+    """One product for the cells of all samples."""
+    if len(sums) == 1:
+        np.matmul(matrix, columns, out=sums[0])
+    else:
+        sums[...] = (matrix @ columns).reshape(len(matrix), len(sums), -1).swapaxes(0, 1)
+
+
+def _unfolding(
+    step: KpuConv, spans: Sequence[tuple[int, int, int]], matrix: Floats, x: Floats, sums: Floats
+) -> None:
+    """Each span is a tap, and the first and the stop of the channels that it reads."""
+    seen = taps(step, x.swapaxes(0, 1), 0)
+    unfolded = np.empty((matrix.shape[1], *seen[0].shape[1:]), np.float32)
+    np.concatenate([seen[tap][first:stop] for tap, first, stop in spans], out=unfolded)
+    _multiply_together(matrix, unfolded.reshape(len(unfolded), -1), sums)
+
+
+def _narrowing(computed: Region, used: Ints, matrix: Floats, x: Floats, sums: Floats) -> None:
+    """With few outputs, it is less work to shift each used tap's products than to unfold the inputs."""
+    samples, channels, height, width = x.shape
+    products = (matrix @ x.reshape(samples, channels, -1)).reshape(samples, len(used), -1, height, width)
+    padded = np.zeros((*sums.shape[:2], height + 2, width + 2), np.float32)
+    for index, (top, left) in enumerate(zip(2 - used // 3, 2 - used % 3, strict=True)):
+        padded[..., top : top + height, left : left + width] += products[:, index]
+    wanted = computed.of(padded[..., 1:-1, 1:-1])
+    sums.reshape(wanted.shape)[...] = wanted
 
 
 def _moved(indices: range, by: int) -> range:

@@ -125,10 +125,12 @@ def _examples(job: ConvJob, columns: _Columns) -> tuple[Inputs, tuple[Floats, Fl
     wanted = max(_LEAST_VALUES, _VALUES_PER_COLUMN * columns.inputs.shape[1])
     cells = ceil_div(min(wanted, _MOST_PATCH_ELEMENTS // columns.inputs.size), samples)
     codes = patches(job.step, job.codes, job.input_zero, job.seen.places[:, :cells])
-    codes = codes.reshape(-1, *codes.shape[2:])[columns.inputs] * columns.real[:, :, None, None]
+    codes = codes.reshape(-1, *codes.shape[2:])[columns.inputs]
+    codes[~columns.real] = 0
     gain = np.where(job.importance > 0, job.transfer.gain, 0).astype(np.float32)[:, None, None]
-    positions = columns.grouped(np.where(gain, job.seen.kept[:, :, :cells], 0) * gain)
-    return Inputs(_centred_halves(codes)), _centred_halves(positions)
+    positions = job.seen.kept[:, :, :cells] * gain
+    positions[gain.ravel() == 0] = 0  # An unused channel may hold infinities.
+    return Inputs(_centred_halves(codes)), _centred_halves(columns.grouped(positions))
 
 
 def _centred_halves(values: Array) -> tuple[Floats, Floats]:

@@ -4,7 +4,7 @@ Every channel or run of a step that makes codes is a *slot*, and gets one grid.
 """
 
 import math
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Sequence
 
 import numpy as np
 
@@ -32,14 +32,17 @@ class Partition:
     def __init__(self, count: int) -> None:
         self._parents = list(range(count))
 
-    def join(self, slots: Iterable[int]) -> None:
-        roots = [self._root(int(slot)) for slot in slots if slot != NO_SLOT]
+    def join(self, slots: Ints) -> None:
+        roots = [self._root(slot) for slot in slots.tolist() if slot != NO_SLOT]
         for root in roots:
             self._parents[root] = roots[0]
 
     def labels(self) -> Ints:
         """For each slot, one that stands for its set."""
-        return np.array([self._root(slot) for slot in range(len(self._parents))], np.int64)
+        labels = np.array(self._parents, np.int64)
+        while ((further := labels[labels]) != labels).any():
+            labels = further
+        return labels
 
     def _root(self, slot: int) -> int:
         parents = self._parents

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from kpuc.toolchain.ir.arrays import Floats, Pair
 
@@ -46,7 +46,7 @@ class Window:
         """What each position in the window sees, row by row."""
         rows, columns = self.counts(*x.shape[-2:])
         x = self.padded(x, fill)
-        for row, column in np.ndindex(*self.size):
+        for row, column in product(*map(range, self.size)):
             tap = x[..., row * self.dilations[0] :: self.strides[0], :]
             yield tap[..., :rows, column * self.dilations[1] :: self.strides[1]][..., :columns]
 
@@ -79,23 +79,29 @@ def convolve(x: Floats, weights: Floats, bias: Floats, window: Window) -> Floats
             taps = list(window.taps(source, 0))
             unfolded = taps[0] if len(taps) == 1 else np.stack(taps, axis=1)
             np.matmul(matrices, unfolded.reshape(groups, -1, rows * columns), out=result)
-        result += bias.reshape(groups, -1, 1)
+        if bias.any():
+            result += bias.reshape(groups, -1, 1)
     return y.reshape(*x.shape[:-3], out_channels, rows, columns)
 
 
 def _convolve_depthwise(x: Floats, matrices: Floats, window: Window, out: Floats) -> None:
     """Without strides a tap is one stretch of a padded plane, which is far quicker to copy than its rows."""
-    padded = window.padded(x, 0)
+    padded = np.ascontiguousarray(window.padded(x, 0))
     channels, _, pitch = padded.shape
     rows, columns = out.shape[2:]
     length = (rows - 1) * pitch + columns
-    downs, acrosses = np.indices(window.size).reshape(2, -1)
-    starts = downs * window.dilations[0] * pitch + acrosses * window.dilations[1]
-    stretches = sliding_window_view(padded.reshape(channels, -1), length, axis=1)
-    block = max(1, _CACHED_ELEMENTS // (len(starts) * length))
+    steps = padded[0].size, window.dilations[0] * pitch, window.dilations[1], 1
+    strides = [step * padded.itemsize for step in steps]
+    stretches = np.ndarray((channels, *window.size, length), padded.dtype, padded, strides=strides)
+    taps = matrices.shape[2]
+    block = max(1, _CACHED_ELEMENTS // (taps * length))
     sums = np.empty((*out.shape[:2], rows * pitch), out.dtype)
     for part in (slice(first, first + block) for first in range(0, channels, block)):
-        np.matmul(matrices[part], stretches[part, starts], out=sums[part, :, :length])
+        np.matmul(
+            matrices[part],
+            np.ascontiguousarray(stretches[part]).reshape(-1, taps, length),
+            out=sums[part, :, :length],
+        )
     out[...] = sums.reshape(*out.shape[:3], pitch)[..., :columns]
 
 

@@ -105,9 +105,10 @@ class KpuBlend(KpuLayer):
                 else:
                     total += seen[:, channel] * np.float32(factor)
         if self.rectified:
-            np.maximum(y, 0, out=y)
+            y.clip(0, np.inf, out=y)
         if y.dtype != x.dtype:
-            y = np.clip(y + np.float32(0.5 + self.tie_nudge), 0, 255).astype(x.dtype)
+            y += np.float32(0.5 + self.tie_nudge)
+            y = y.clip(0, 255, out=y).astype(x.dtype)
         return y if picks else kpu_pool(y, self.pool)
 
     @property
