@@ -30,7 +30,7 @@ def copy_sums(step: KpuCopy, pad_code: int) -> Sums:
 
 def run_copy(step: KpuCopy, maps: Array, pad_code: int = 0) -> Array:
     """Like `step.compute`, but it takes codes too, and spends no time on marking junk."""
-    if not step.depthwise:
+    if not (step.depthwise or np.array_equal(step.picks, np.arange(maps.shape[1]))):
         maps = maps.take(step.picks, axis=1)
     if any(step.offset):
         fill = pad_code if maps.dtype == np.uint8 else FILL_VALUES[step.fill]
