@@ -9,9 +9,10 @@ from kpuc.quantize.copies import copy_sums, run_copy
 from kpuc.quantize.fixed_point import Sums, encode_layer
 from kpuc.quantize.grid import Grid
 from kpuc.quantize.grid_choice import pad_code
-from kpuc.quantize.lanes import blend_sums, fit_lanes, half_parabola, run_squares, squares_sums
+from kpuc.quantize.lanes import blend_sums, fit_product, fit_sum
 from kpuc.quantize.layers import ConvJob, fit_convolution, run_fitted
 from kpuc.quantize.observe import Observer
+from kpuc.quantize.products import half_parabola
 from kpuc.quantize.program import KpuParameters
 from kpuc.quantize.sharing import NO_SLOT, Sharing
 from kpuc.quantize.tables import IDENTITY, Segments, Transfer, curve_transfer, rectifier_transfer
@@ -23,7 +24,7 @@ from kpuc.toolchain.ir.moves import Pad
 from kpuc.toolchain.program.crossings import CodedInput, Dequantize, Lookup, Quantize
 from kpuc.toolchain.program.kpu_steps import KpuConv, KpuCopy, KpuCurved
 from kpuc.toolchain.program.program import Program
-from kpuc.toolchain.program.sheet_steps import KpuBlend, KpuLanes, Squares
+from kpuc.toolchain.program.sheet_steps import KpuBlend, KpuLanes, KpuProduct, KpuSum
 
 
 class Fitter:
@@ -58,9 +59,6 @@ class Fitter:
                 return run_copy(step, inputs[0], code)
             case KpuBlend():
                 self._encode(step, blend_sums(step), IDENTITY)
-            case Squares():
-                self._encode(step, squares_sums(step), half_parabola())
-                return run_squares(step, inputs[0])
             case KpuLanes():
                 return self._combine(step, inputs[0])
             case CodedInput() | Quantize():
@@ -99,11 +97,20 @@ class Fitter:
         return run_fitted(step, codes, sums, transfer.segments)
 
     def _combine(self, step: KpuLanes, codes: Array) -> Array:
-        used, transfer = self._importance[self._sharing.made[step]] > 0, self._transfer(step)
+        importance = self._importance[self._sharing.made[step]] * self.grids[step].scale ** 2
+        if not importance.any():  # Its result is sliced away.
+            importance[0] = 1
+        operands, transfer = self._grid(self._sharing.lanes[step][:-1]), self._transfer(step)
         del self._observer.observations[step]
-        sums, run = fit_lanes(step, self._grid(self._sharing.lanes[step][:-1]), transfer, used)
+        if isinstance(step, KpuProduct):
+            squares, sums, result = fit_product(step, codes, operands, transfer, importance)
+            assert step.squares not in self.kpu, "two products share their squares"
+            self._encode(step.squares, squares, half_parabola())
+        else:
+            assert isinstance(step, KpuSum)
+            sums, result = fit_sum(step, codes, operands, transfer, importance > 0)
         self._encode(step, sums, transfer.segments)
-        return run(codes)
+        return result
 
     def _encode(self, step: Layer, sums: Sums, segments: Segments) -> None:
         self.kpu[step] = encode_layer(sums, segments, self._program.target)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from kpuc.quantize.grid import Grid
-from kpuc.quantize.lanes import PRODUCT_NOISE
+from kpuc.quantize.products import PRODUCT_NOISE
 from kpuc.quantize.sharing import NO_SLOT, Partition, Sharing
 from kpuc.toolchain.ir.arrays import Floats, Ints
 from kpuc.toolchain.program.sheet_steps import KpuProduct

@@ -1,24 +1,16 @@
 """The integers of the layers over sheets, whose few weights serve many channels."""
 
-from collections.abc import Callable
-from functools import cache
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from kpuc.quantize.fixed_point import Sums
 from kpuc.quantize.grid import Grid
-from kpuc.quantize.tables import Segments, Transfer, fit_segments
+from kpuc.quantize.products import best_squaring
+from kpuc.quantize.tables import Transfer
 from kpuc.toolchain.ir.arrays import Array, Floats, Ints
-from kpuc.toolchain.program.sheet_steps import FlatLayer, KpuBlend, KpuLanes, KpuSum, Squares
+from kpuc.toolchain.program.sheet_steps import FlatLayer, KpuBlend, KpuProduct, KpuSum
 
 _LARGEST_WEIGHTS = np.arange(127, 63, -1)
-# For codes, X·G = ((X + G − 2c)² − (X − G)²) / 4 + c·(X + G) − c². This c keeps each weight in a byte.
-_CENTRE = 127
-_SQUARE_SCALE = 256
-PRODUCT_NOISE = _SQUARE_SCALE / 4 * (2 / 12) ** 0.5
-"""What rounding two squares adds to a product of codes, as a deviation."""
-_SQUARE_WEIGHTS = np.array([[1, 1], [-1, -1], [1, -1], [-1, 1]])
-_SQUARE_OFFSETS = np.array([-2 * _CENTRE, 2 * _CENTRE, 0, 0])
 
 
 def blend_sums(step: KpuBlend) -> Sums:
@@ -36,56 +28,36 @@ def blend_sums(step: KpuBlend) -> Sums:
     )
 
 
-@cache
-def half_parabola() -> Segments:
-    points = np.linspace(-1, _SQUARE_SCALE, 4 * _SQUARE_SCALE + 5)
-    codes = np.minimum(np.square(np.maximum(points, 0)) / _SQUARE_SCALE, 255)
-    # Both halves add up, so the one that is idle must give exactly nothing.
-    return fit_segments(points, codes, np.where(points <= 0, 1e3, 1.0))
+def fit_sum(
+    step: KpuSum, codes: Array, operands: Grid, transfer: Transfer, used: Array
+) -> tuple[Sums, Array]:
+    """The layer and its codes. `operands` has a row for each."""
+    exact = np.array(step.factors) * _common(operands.scale[:, used] * transfer.gain[used])
+    weights, gain = _whole(exact)
+    # Rounding the weights must not move the values near zero.
+    position = float(transfer.offset[used][0] - gain * weights @ operands.zero[:, used][:, 0])
+    positions = np.full((len(codes), *step.shape), position, np.float32)
+    for x, weight in zip(step.by_operand(codes), weights, strict=True):
+        positions += x * np.float32(weight * gain)
+    return _flat_sums(step, weights[None], [gain], [position]), transfer.segments.codes(positions)
 
 
-def squares_sums(step: Squares) -> Sums:
-    return _flat_sums(step, _SQUARE_WEIGHTS, 1.0, _SQUARE_OFFSETS)
-
-
-def run_squares(step: Squares, codes: Array) -> Array:
-    x, gate = step.by_operand(codes).astype(np.int16)
-    table = half_parabola().codes(np.arange(-2 * _SQUARE_SCALE, 2 * _SQUARE_SCALE, dtype=np.float32))
-    sums = (
-        a * x + b * gate + (offset + 2 * _SQUARE_SCALE)
-        for (a, b), offset in zip(_SQUARE_WEIGHTS.tolist(), _SQUARE_OFFSETS.tolist(), strict=True)
+def fit_product(
+    step: KpuProduct, codes: Array, operands: Grid, transfer: Transfer, importance: Floats
+) -> tuple[Sums, Sums, Array]:
+    """The layer of its squares, its own, and its codes. `importance` is by lane, for an error of one code."""
+    used = importance > 0
+    x, gate = step.by_operand(codes)[-2:]
+    x_zero, gate_zero = np.rint(operands.zero[:, used][:, 0]).astype(int).tolist()
+    seen = (step.valid.of(each[:, used]).reshape(len(x), used.sum(), -1) for each in (x, gate))
+    way = best_squaring(next(seen), next(seen), (x_zero, gate_zero), importance[used])
+    (gain,) = way.unit * _common(operands.scale[:, used].prod(axis=0, keepdims=True) * transfer.gain[used])
+    offset = float(transfer.offset[used][0])
+    table = transfer.segments.codes(gain * way.product(*np.divmod(np.arange(1 << 16), 256)) + offset)
+    own = _flat_sums(
+        step, way.weights[None] * (1 if gain > 0 else -1), [abs(gain)], [offset + gain * way.constant]
     )
-    return np.concatenate([table.take(each) for each in sums], axis=1)
-
-
-def fit_lanes(
-    step: KpuLanes, operands: Grid, transfer: Transfer, used: Array
-) -> tuple[Sums, Callable[[Array], Array]]:
-    """The layer, and a function that runs it on codes. `operands` has a row for each that has grids."""
-    if not used.any():  # Its result is sliced away.
-        used = np.arange(len(used)) == 0
-    scales, zeros = operands.scale[:, used], operands.zero[:, used][:, 0]
-    lane_gains, position = transfer.gain[used], float(transfer.offset[used][0])
-    if isinstance(step, KpuSum):
-        exact = np.array(step.factors) * _common(scales * lane_gains)
-        weights, gain = _whole(exact)
-        # Rounding the weights must not move the values near zero.
-        position -= gain * float(weights @ zeros)
-    else:
-        (gain,) = _common(scales.prod(axis=0, keepdims=True) * lane_gains)
-        x_zero, gate_zero = np.rint(zeros).astype(int)
-        quarter = _SQUARE_SCALE // 4
-        weights = np.array([quarter, quarter, -quarter, -quarter, _CENTRE - gate_zero, _CENTRE - x_zero])
-        position += gain * (x_zero * gate_zero - _CENTRE**2)
-        weights, gain = (weights, gain) if gain > 0 else (-weights, -gain)
-
-    def run(codes: Array) -> Array:
-        positions = np.full((len(codes), *step.shape), position, np.float32)
-        for x, weight in zip(step.by_operand(codes), weights, strict=True):
-            positions += x * np.float32(weight * gain)
-        return transfer.segments.codes(positions)
-
-    return _flat_sums(step, weights[None], gain, np.array([position])), run
+    return _flat_sums(step, *way.squares), own, table.take(x.astype(np.uint16) << 8 | gate)
 
 
 def _common(values: Floats) -> Floats:
@@ -103,7 +75,7 @@ def _whole(exact: Floats) -> tuple[Ints, float]:
     return np.rint(units[best]).astype(np.int32), float(steps[best])
 
 
-def _flat_sums(step: FlatLayer, weights: Ints, gain: float, positions: Floats) -> Sums:
+def _flat_sums(step: FlatLayer, weights: Ints, gains: ArrayLike, positions: ArrayLike) -> Sums:
     """`weights` are by result and operand. Each sheet of a result reads the same sheet of every operand."""
     count = step.sheets[0]
     matrix = np.kron(weights, np.eye(count, dtype=np.int32))[:, :, None, None]
@@ -111,7 +83,7 @@ def _flat_sums(step: FlatLayer, weights: Ints, gain: float, positions: Floats) -
         weights=matrix,
         weight_zero=int(-matrix.min(initial=0)),
         input_zero=0,
-        gain=np.full(len(matrix), gain),
+        gain=np.repeat(gains, count).astype(float),
         acc_mean=np.zeros(len(matrix)),
         position=np.repeat(positions, count).astype(float),
     )

@@ -221,6 +221,14 @@ class KpuProduct(KpuLanes):
 
     operands: int = SQUARES + 2
 
+    @property
+    def squares(self) -> Squares:
+        """Its first operand, which may have been copied into place."""
+        step = self.x
+        while not isinstance(step, Squares):
+            step = step.inputs[0]
+        return step
+
     def combined(self, operands: Array | Sequence[Array]) -> Floats:
         return np.asarray(operands[-2] * operands[-1])
 
