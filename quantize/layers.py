@@ -110,6 +110,7 @@ def _round_weights(
         levels,
         bits=bits,
         search=techniques.weight_scale_search,
+        clip=techniques.weight_clipping,
     )
     units = weights / steps.reshape(groups, rows, 1)
     least, most = -zero, (1 << bits) - 1 - zero

@@ -112,13 +112,13 @@ class Observer:
             return None
         return {step: np.delete([x.lows, x.highs], samples, axis=1) for step, x in self.observations.items()}
 
-    def extreme_samples(self, fixed: Container[Layer]) -> list[int]:
-        """After the run. The `fixed` steps' grids owe nothing to the samples."""
+    def extreme_samples(self, ignored: Container[Layer]) -> list[int]:
+        """After the run."""
         feeding = self._program.feeding(KpuConv)
         hidden = (
             seen.loudness
             for step, seen in self.observations.items()
-            if step in feeding and step not in fixed
+            if step in feeding and step not in ignored
             if len(seen.mean) >= LEAST_CHANNELS or isinstance(step, CodedInput | Quantize)
         )
         return extreme_samples(hidden, [np.concatenate(each) for each in self._output_ends.values() if each])

@@ -1,6 +1,7 @@
 """From a float Program to all of its integers."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -34,6 +35,7 @@ def quantize(
     progress: Callable[[int, int], None] | None = None,
     *,
     generated: bool = False,
+    carries_planes: bool = False,
     techniques: Techniques = ALL_TECHNIQUES,
     margins: Mapping[str, float] | None = None,
 ) -> QuantizedProgram:
@@ -45,6 +47,13 @@ def quantize(
     """
     if not program.coded:
         return QuantizedProgram(program=program)
+    # The grids of these owe nothing to the samples.
+    unjudged = set(input_grids)
+    if carries_planes:
+        # Upper planes hold the peaks but are seldom busy. So any sample would look extreme in them, and the
+        # search for steps would clip the weights that read them.
+        unjudged |= {step for step in program.layers if not step.tensor}
+        techniques = replace(techniques, weight_clipping=False)
     done, total = 0, 2 * len(samples) * len(program.layers)
 
     def advance(work: int) -> None:
@@ -62,7 +71,7 @@ def quantize(
         sharing, observer = _observed(
             program, samples, input_grids, lambda count: advance(count * len(program.layers))
         )
-        extreme = observer.extreme_samples(input_grids) if techniques.discounting and not generated else []
+        extreme = observer.extreme_samples(unjudged) if techniques.discounting and not generated else []
         discounted = tuple(sorted(observer.samples.names[index] for index in extreme))
         if extreme:
             usual, ends = observer.samples.without(extreme), observer.ends_without(extreme)

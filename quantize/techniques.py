@@ -9,6 +9,7 @@ class Techniques:
     weight_refit: bool = True
     compensated_rounding: bool = True
     weight_scale_search: bool = True
+    weight_clipping: bool = True
     channel_scales: bool = True
     range_search: bool = True
     discounting: bool = True

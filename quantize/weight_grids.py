@@ -31,7 +31,14 @@ def natural_levels(rows: Floats) -> Ints:
 
 
 def choose_weight_grid(
-    rows: Floats, variance: Floats, importance: Floats, levels: Ints, *, bits: int, search: bool
+    rows: Floats,
+    variance: Floats,
+    importance: Floats,
+    levels: Ints,
+    *,
+    bits: int,
+    search: bool,
+    clip: bool = True,
 ) -> tuple[Floats, int]:
     """Each row's step, and the zero. `variance` is that of the input which each weight multiplies."""
     top = (1 << bits) - 1
@@ -46,7 +53,7 @@ def choose_weight_grid(
     best = int((importance * variance.sum(axis=1) @ np.where(kept, 0, steps**2)).argmin())
     zero, step = int(zeros[best]), np.where(largest[:, 0] > 0, steps[:, best], 1.0)
     free = ~kept[:, best] & (largest[:, 0] > 0)
-    if search and bits == 8 and free.any():
+    if search and bits == 8 and free.any() and (clip or rows.shape[1] <= _SHORT_ROW):
         step[free] = _best_steps(rows[free], variance[free], step[free], zero)
     step = np.where(kept[:, best], natural[:, 0], step)
     # The sum must fit the accumulator whatever bytes it reads. Rounding may add a step to each weight.

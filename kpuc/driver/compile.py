@@ -79,17 +79,14 @@ def compile_graph(
     pixel_grids: dict[Layer, Grid] = {}
     if plan.samples is not None:
         pixel_grids = {x: Grid(*plan.specs[i].pixel_grid()) for i, x in pixel_inputs(program, plan.samples)}
-        techniques = options.techniques
-        if plan.candidate.context.carries_planes:
-            # The search spares precision on inputs that are seldom busy, and upper planes hold the peaks.
-            techniques = replace(techniques, weight_scale_search=False)
         fit = partial(
             quantize,
             samples=plan.samples,
             input_grids=pixel_grids,
             progress=partial(report, "Quantizing"),
             generated=plan.generated,
-            techniques=techniques,
+            carries_planes=plan.candidate.context.carries_planes,
+            techniques=options.techniques,
             margins=free_margins(plan.candidate.context.statistics),
         )
         quantized = quantized_with_head(program, plan.layout, fit)
