@@ -60,7 +60,7 @@ class Squaring:
 
     @cached_property
     def squares(self) -> tuple[Ints, Floats, Floats]:
-        """Each half's weights of X and G, and the gain and offset that make their sum its table's position."""
+        """Each half's weights of X and G, and the gain and offset that take their sum to the table."""
         weights = np.column_stack([self.stretch * _U, _G])
         gains = np.sqrt(_SQUARE_SCALE / (4 * self.stretch * self.unit * np.abs(self.weights[:-2])))
         return weights, gains, -gains * (weights @ (self.centre, self.gate_centre))

@@ -32,6 +32,7 @@ from kpuc.toolchain.rewrites.ordinary import with_ordinary_counts
 from kpuc.toolchain.rewrites.phases import with_phases
 from kpuc.toolchain.rewrites.pixel_grids import with_even_planes
 from kpuc.toolchain.rewrites.ranges import split_by_range
+from kpuc.toolchain.rewrites.series import merged_by_noise
 from kpuc.toolchain.rewrites.sparsity import drop_idle_channels, zero_negligible_weights
 from kpuc.toolchain.rewrites.stripes import in_stripes
 from kpuc.toolchain.statistics import Statistics
@@ -99,6 +100,11 @@ def _even_planes(graph: Graph, c: Context) -> Graph:
     return with_even_planes(graph, {graph.inputs[index]: grid for index, grid in c.pixel_grids.items()})
 
 
+def _spend_on_noise(graph: Graph, c: Context) -> Graph:
+    merged, statistics = merged_by_noise(graph, c.statistics, c.quotes)
+    return split_by_range(merged, statistics, c.quotes, planes=c.carries_planes)
+
+
 def _normalise(graph: Graph, c: Context) -> Graph:
     return c.rewritten(graph, affines.line_to_affine, affines.normalise_in_floats)
 
@@ -112,12 +118,7 @@ PASSES = (
     Pass("drop-channels", "simplify", lambda g, c: c.tidied(g, drop_idle_channels(g))),
     Pass("normalise", "simplify", _normalise, _quantized),
     Pass("even-planes", "pixels", _even_planes, _quantized),
-    Pass(
-        "split-by-range",
-        "ranges",
-        lambda g, c: split_by_range(g, c.statistics, c.quotes, planes=c.carries_planes),
-        _quantized,
-    ),
+    Pass("split-by-range", "ranges", _spend_on_noise, _quantized),
     Pass("phases", "lower", lambda g, _: with_phases(g), _quantized),
     Pass("stripes", "lower", lambda g, c: in_stripes(g, c.splitting.stripe_lines), _quantized),
     Pass("l2-layers", "lower", lambda g, _: with_l2_layers(g), _v3),

@@ -14,7 +14,7 @@ from kpuc.toolchain.statistics import ROUNDINGS_IN_ALL
 from kpuc.toolchain.target import Target
 
 # One per cent less noise is worth this many per cent of the time that the convolutions take.
-_WORTH = 0.5
+_WORTH = 1.0
 # Nobody misses a few microseconds, however fast the model.
 _LEAST_US = 5000.0
 # The file's estimate is a little above the sum of its steps'.

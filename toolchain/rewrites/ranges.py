@@ -10,7 +10,7 @@ from kpuc.toolchain.chip import CHANNELS, KPU_LINES, channels_per_line, tensor_l
 from kpuc.toolchain.ir.arrays import Floats, Ints
 from kpuc.toolchain.ir.graph import Graph
 from kpuc.toolchain.ir.layer import Layer
-from kpuc.toolchain.ir.layers import Conv, KnownRange
+from kpuc.toolchain.ir.layers import Conv, KnownRange, Pool
 from kpuc.toolchain.ir.rectifiers import as_rectifier
 from kpuc.toolchain.lowering.quotes import Quotes
 from kpuc.toolchain.rewrites.plane_costs import PlaneCosts, PlaneQuote, layers_per_group, least_layer_us
@@ -35,7 +35,7 @@ def split_by_range(graph: Graph, statistics: Statistics, quotes: Quotes, *, plan
     orders: dict[Layer, Ints] = {}
     for layer in graph.layers:
         maker = maker_of(graph, layer)
-        if maker is None or not is_rounded(graph, layer):
+        if maker is None or layer not in statistics or not is_rounded(graph, layer):
             continue
         if any(isinstance(reader, KnownRange) for reader in graph.readers[layer]):
             continue
@@ -54,7 +54,10 @@ def split_by_range(graph: Graph, statistics: Statistics, quotes: Quotes, *, plan
             layers = sum(map(layers_per_group, (maker, *graph.readers[layer])))
             found = [Group(each) for each in _like_ranges(ranges, multiple, layer_roundings * layers)]
         if planes and ranges.rounding_noise() > 2 * layer_roundings and (quote := costs.of(layer, maker)):
-            found = _all_with_planes(layer, ranges, found, quote, multiple, target.us_per_rounding)
+            most_lines = _MOST_LINES * (2 if all(map(_shrinks_each_channel, graph.readers[layer])) else 1)
+            found = _all_with_planes(
+                layer, ranges, found, quote, multiple, target.us_per_rounding, most_lines
+            )
         if len(found) > 1 or found[0].cuts is not None:
             groups[layer] = found
         if len(found) > 1 and is_depthwise:
@@ -62,6 +65,12 @@ def split_by_range(graph: Graph, statistics: Statistics, quotes: Quotes, *, plan
     for layer, ranks in orders.items():
         groups[layer] = [_sorted(group, ranks) for group in groups.get(layer, [Group(np.arange(len(ranks)))])]
     return in_groups(graph, groups) if groups else graph
+
+
+def _shrinks_each_channel(reader: Layer) -> bool:
+    """Then its operand is made and read a few channels at a time, and need never be whole."""
+    is_by_channel = isinstance(reader, Pool) or (isinstance(reader, Conv) and reader.is_depthwise)
+    return is_by_channel and reader.size < reader.inputs[0].size
 
 
 def _sorted(group: Group, ranks: Ints) -> Group:
@@ -91,14 +100,20 @@ def _like_ranges(ranges: ChannelRanges, multiple: int, least_gain: float) -> lis
 
 
 def _all_with_planes(
-    layer: Layer, ranges: ChannelRanges, groups: list[Group], quote: PlaneQuote, multiple: int, price: float
+    layer: Layer,
+    ranges: ChannelRanges,
+    groups: list[Group],
+    quote: PlaneQuote,
+    multiple: int,
+    price: float,
+    most_lines: int,
 ) -> list[Group]:
     """The price falls until the planes leave room in KPU RAM."""
     _, channels, height, width = layer.shape
     for _ in range(_PRICE_CUTS):
         found = [new for old in groups for new in _with_planes(layer, ranges, old, quote, multiple, price)]
         further = sum(group.cuts.size for group in found if group.cuts is not None)
-        if tensor_lines(channels + further, height, width) <= _MOST_LINES:
+        if tensor_lines(channels + further, height, width) <= most_lines:
             return found
         price /= 2
     return groups

@@ -12,10 +12,8 @@ from kpuc.toolchain.ir.layers import Binary, Constant, Conv, Curve, MatMul, Redu
 from kpuc.toolchain.ir.moves import reshape
 from kpuc.toolchain.rewrites.axes import transpose
 from kpuc.toolchain.rewrites.egraph.egraph import EGraph
-from kpuc.toolchain.rewrites.patterns import is_pointwise, with_weights
-
-# A merged layer with more than this many times the weights of its parts is not worth computing.
-_MOST_GROWTH = 9
+from kpuc.toolchain.rewrites.patterns import with_weights
+from kpuc.toolchain.rewrites.series import MOST_GROWTH, in_series
 
 
 def sum_of_products(form: Layer, egraph: EGraph) -> Iterator[Layer]:
@@ -36,8 +34,8 @@ def sum_of_products(form: Layer, egraph: EGraph) -> Iterator[Layer]:
 def merge_convs_in_series(form: Layer, egraph: EGraph) -> Iterator[Layer]:
     if isinstance(form, Conv):
         for first in egraph.forms(form.x):
-            if isinstance(first, Conv) and (merged := _in_series(first, form)):
-                yield replace(merged, origin=merged_origins(first.origin, form.origin))
+            if isinstance(first, Conv) and (merged := in_series(first, form)):
+                yield merged
 
 
 def merge_convs_in_parallel(form: Layer, egraph: EGraph) -> Iterator[Layer]:
@@ -58,7 +56,7 @@ def merge_matrices(form: Layer, egraph: EGraph) -> Iterator[Layer]:
     for inner in egraph.forms(form.a):
         if not isinstance(inner, MatMul) or (first := _constant(inner.b, egraph)) is None:
             continue
-        if first.shape[-2] * second.shape[-1] <= _MOST_GROWTH * (first.size + second.size):
+        if first.shape[-2] * second.shape[-1] <= MOST_GROWTH * (first.size + second.size):
             origin = merged_origins(inner.origin, form.origin)
             yield MatMul(a=inner.a, b=Constant(value=first.value @ second.value), origin=origin)
 
@@ -87,25 +85,6 @@ def _contracted(
     dims = tuple(1 if axis in summed else lengths[axis] for axis in stored)
     product = reshape(MatMul(a=left, b=right, origin=origin), dims)
     return transpose(product, tuple(map(stored.index, range(len(stored)))))
-
-
-def _in_series(first: Conv, second: Conv) -> Conv | None:
-    kernel = max(math.prod(conv.window.size) for conv in (first, second))
-    if second.shape[1] * first.x.shape[1] * kernel > _MOST_GROWTH * (
-        first.weights.size + second.weights.size
-    ):
-        return None
-    if is_pointwise(second):
-        matrix = second.weights[:, :, 0, 0]
-        # Each group's filters reach only that group's inputs.
-        by_group = matrix.reshape(len(matrix), first.groups, -1).transpose(1, 0, 2)
-        filters = first.weights.reshape(first.groups, by_group.shape[2], -1)
-        weights = (by_group @ filters).transpose(1, 0, 2).reshape(len(matrix), -1, *first.window.size)
-        return with_weights(first, first.x, weights, matrix @ first.bias + second.bias)
-    if is_pointwise(first) and second.groups == 1 and not (second.window.is_padded and first.bias.any()):
-        weights = np.moveaxis(np.tensordot(second.weights, first.weights[:, :, 0, 0], (1, 0)), -1, 1)
-        return with_weights(second, first.x, weights, second.weights.sum((2, 3)) @ first.bias + second.bias)
-    return None
 
 
 def _in_parallel(large: Conv, small: Conv) -> Conv | None:
