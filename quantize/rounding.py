@@ -13,6 +13,8 @@ from kpuc.toolchain.ir.arrays import Floats
 _MOST_BLOCK_COLUMNS = 640
 _REFIT_DAMPING = 1.0
 _ROUNDING_DAMPING = 0.3
+# Inputs that are quiet in most cells may be loud in the few that matter, so they must not take all the error.
+_QUIET_FLOOR = 0.0
 
 
 class Inputs:
@@ -86,5 +88,6 @@ def _damped(product: Floats, count: int, strength: float) -> Floats:
     product = product.astype(float)
     diagonal = np.einsum("gkk->gk", product)
     share = 1e-3 + strength * product.shape[1] / count
-    diagonal += share * (diagonal + 0.2 * diagonal.mean(axis=1, keepdims=True)) + 0.05 * count
+    usual = diagonal.mean(axis=1, keepdims=True)
+    diagonal += share * (diagonal + 0.2 * usual) + _QUIET_FLOOR * usual + 0.05 * count
     return product

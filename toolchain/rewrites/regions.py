@@ -9,7 +9,7 @@ from typing import NamedTuple
 from kpuc.toolchain.chip import ROWS, ceil_div, round_up, tensor_lines
 from kpuc.toolchain.ir.graph import Graph
 from kpuc.toolchain.ir.layer import Layer
-from kpuc.toolchain.ir.layers import Conv, Pool
+from kpuc.toolchain.ir.layers import Conv, Curve, KnownRange, Pool
 from kpuc.toolchain.ir.moves import Nearest, Reshape, Slice, Transpose, with_length
 from kpuc.toolchain.lowering.rules.convolutions import lines_read_at_once
 from kpuc.toolchain.lowering.rules.table import kpu_rule
@@ -67,7 +67,9 @@ def find_regions(graph: Graph, limits: Limits) -> list[Region]:
         operands = operands_of(layer)
         rounds[layer] = max((rounds[x] + (x in home) for x in operands), default=0)
         step = _step(layer, limits.axis)
-        if step is None or limits.excess(layer) <= 1:
+        # Once the stripes are joined, a curve would need a layer, and a rounding, of its own.
+        fuses = isinstance(layer, Curve | KnownRange) and layer.x in home and graph.uses[layer.x] == 1
+        if step is None or (limits.excess(layer) <= 1 and not fuses):
             continue
         inside = [x for x in operands if x in home]
         if inside:
