@@ -14,7 +14,7 @@ _MOST_BLOCK_COLUMNS = 640
 _REFIT_DAMPING = 1.0
 _ROUNDING_DAMPING = 0.3
 # Inputs that are quiet in most cells may be loud in the few that matter, so they must not take all the error.
-_QUIET_FLOOR = 0.0
+_QUIET_FLOOR = 0.02
 
 
 class Inputs:

@@ -24,7 +24,7 @@ _GROWTH = 1.5
 # Finer planes leave their readers' weights coarser, and that noise does not go.
 _NOISE_THAT_STAYS = 0.1
 # A layer's operands and its result may all have planes, and a depthwise one copies its operand.
-_MOST_LINES, _PRICE_CUTS = KPU_LINES * 3 // 10, 8
+_MOST_LINES, _MOST_PASSING_LINES, _PRICE_CUTS = KPU_LINES * 3 // 10, KPU_LINES * 3 // 4, 8
 
 
 def split_by_range(graph: Graph, statistics: Statistics, quotes: Quotes, *, planes: bool = False) -> Graph:
@@ -54,7 +54,9 @@ def split_by_range(graph: Graph, statistics: Statistics, quotes: Quotes, *, plan
             layers = sum(map(layers_per_group, (maker, *graph.readers[layer])))
             found = [Group(each) for each in _like_ranges(ranges, multiple, layer_roundings * layers)]
         if planes and ranges.rounding_noise() > 2 * layer_roundings and (quote := costs.of(layer, maker)):
-            most_lines = _MOST_LINES * (2 if all(map(_shrinks_each_channel, graph.readers[layer])) else 1)
+            most_lines = (
+                _MOST_PASSING_LINES if all(map(_shrinks_each_channel, graph.readers[layer])) else _MOST_LINES
+            )
             found = _all_with_planes(
                 layer, ranges, found, quote, multiple, target.us_per_rounding, most_lines
             )
