@@ -224,7 +224,7 @@ class KpuProduct(KpuLanes):
     @property
     def squares(self) -> Squares:
         """Its first operand, which may have been copied into place."""
-        step = self.x
+        step: Layer = self.x
         while not isinstance(step, Squares):
             step = step.inputs[0]
         return step
