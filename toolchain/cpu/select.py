@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -86,14 +86,14 @@ def lower_on_cpu(layer: Layer, target: Target, *, coded: bool) -> Layer:
 
     `coded` says that the operands and the result are codes. Raises Inexpressible where there is no way.
     """
-    result = _cheapest(target, coded, layer)
-    existing = _operands(layer)
-    if result in existing:
-        return result
-    new: dict[Layer, Layer] = {}
+    if template := _template(target, coded, layer):
+        result, existing = template.result, {template.operand: layer.inputs[0]}
+    else:
+        result, existing = _cheapest(target, coded, layer), {x: x for x in _operands(layer)}
+    new = dict(existing)
     for step in upstream([result], existing):
-        operands = [new.get(x, x) for x in step.inputs]
-        if isinstance(step, Reshape) and step.x in new and isinstance(operands[0], Reshape):
+        operands = [new[x] for x in step.inputs]
+        if isinstance(step, Reshape) and step.x not in existing and isinstance(operands[0], Reshape):
             operands = [operands[0].x]
         origin, tensor = step.origin or layer.origin, layer.tensor if step is result else ""
         new[step] = replace(step, origin=origin, tensor=tensor, **step.input_fields(operands))
@@ -109,26 +109,53 @@ def _operands(layer: Layer) -> set[Layer]:
 def _cheapest(target: Target, coded: bool, layer: Layer) -> Layer:
     if (constant := _constant_result(layer)) is not None:
         return constant
-    forms = FORMS[type(layer)]
-    if type(layer) is Slice:
-        forms = _best_slice_forms(target, coded, layer.x.shape, layer.ranges)
-    if (best := _best(forms, target, coded, layer)) is None:
+    if (best := _best(FORMS[type(layer)], target, coded, layer)) is None:
         raise Inexpressible(layer, target.version, f"its runtime has no {_description(layer, coded)}")
-    return viewed(best[1], layer.shape)
+    return viewed(best, layer.shape)
 
 
-@lru_cache(maxsize=4096)
-def _best_slice_forms(
-    target: Target, coded: bool, shape: Shape, ranges: tuple[range, ...]
-) -> tuple[_Form, ...]:
-    """One or none. Trial downloads ask for the same crops many times over."""
-    best = _best(FORMS[Slice], target, coded, Slice(x=Input(name="", dims=shape), ranges=ranges))
-    return () if best is None else best[:1]
+class _Template(NamedTuple):
+    """The steps for a move, with a stand-in as their operand."""
+
+    operand: Layer
+    result: Layer
 
 
-def _best(forms: Sequence[_Form], target: Target, coded: bool, layer: Layer) -> tuple[_Form, Layer] | None:
+def _template(target: Target, coded: bool, layer: Layer) -> _Template | None:
+    """Trial downloads ask for the same crops and orders many times over."""
+    if layer.tensor_channels is not None or any(isinstance(x, Constant) for x in layer.inputs):
+        return None
+    if type(layer) is Slice:
+        return _slice_template(target, coded, layer.x.shape, layer.ranges)
+    if type(layer) is Gather:
+        indices = layer.indices.astype(np.int64).tobytes()
+        return _gather_template(target, coded, layer.x.shape, layer.axis, indices)
+    return None
+
+
+@lru_cache(maxsize=1024)
+def _slice_template(target: Target, coded: bool, shape: Shape, ranges: tuple[range, ...]) -> _Template | None:
+    return _new_template(target, coded, Slice(x=Input(name="", dims=shape), ranges=ranges))
+
+
+@lru_cache(maxsize=256)
+def _gather_template(
+    target: Target, coded: bool, shape: Shape, axis: int, indices: bytes
+) -> _Template | None:
+    move = Gather(x=Input(name="", dims=shape), axis=axis, indices=np.frombuffer(indices, np.int64))
+    return _new_template(target, coded, move)
+
+
+def _new_template(target: Target, coded: bool, move: Slice | Gather) -> _Template | None:
+    try:
+        return _Template(move.x, _cheapest(target, coded, move))
+    except Inexpressible:
+        return None  # The refusal must name the real layer.
+
+
+def _best(forms: Sequence[_Form], target: Target, coded: bool, layer: Layer) -> Layer | None:
     cpu = Cpu(target, coded, partial(_cheapest, target, coded))
-    best: tuple[tuple[int, float], _Form, Layer] | None = None
+    best: tuple[tuple[int, float], Layer] | None = None
     for form in forms:
         try:
             steps = form(layer, cpu)
@@ -138,10 +165,10 @@ def _best(forms: Sequence[_Form], target: Target, coded: bool, layer: Layer) -> 
             continue
         cost = _cost(steps, layer, cpu) if len(forms) > 1 else (0, 0)
         if best is None or cost < best[0]:
-            best = cost, form, steps
+            best = cost, steps
         if cost == (0, 0):
             break
-    return best[1:] if best else None
+    return best[1] if best else None
 
 
 def _constant_result(layer: Layer) -> Constant | None:

@@ -33,6 +33,24 @@ def run_in_float(layer, *values):
     return run_program(program, [np.float32(value)[None] for value in values])[0][0]
 
 
+@pytest.mark.parametrize(
+    "move",
+    [
+        lambda x, **notes: Slice(x=x, ranges=(range(1), range(2), range(1, 3)), **notes),
+        lambda x, **notes: Gather(x=x, axis=2, indices=np.array([3, 0, 1]), **notes),
+    ],
+)
+def test_equal_moves_each_keep_their_own_operand_and_names(move):
+    values = np.arange(8).reshape(1, 2, 4)
+    for name in "ab":
+        layer = move(tensor(1, 2, 4), origin=(name,), tensor=name)
+        operand, *steps = upstream([lower_on_cpu(layer, FLOAT, coded=False)])
+        assert operand is layer.x
+        assert {step.origin for step in steps} == {(name,)}
+        assert steps[-1].tensor == name
+        np.testing.assert_array_equal(run_in_float(layer, values), layer.compute(values[None])[0])
+
+
 MAPS = tensor(1, 16, 14, 14)
 CELL = (range(1), range(64), range(1, 2), range(1, 2))
 POINTWISE = Conv(x=tensor(1, 8, 1, 1), weights=np.ones((3, 8, 1, 1)), bias=np.zeros(3), window=Window())
