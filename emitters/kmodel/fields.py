@@ -9,7 +9,7 @@ import math
 import struct
 from collections.abc import Callable
 from enum import IntEnum
-from functools import cache
+from functools import cache, cached_property
 from typing import IO, Annotated, Any, TypeVar, dataclass_transform, get_args, get_origin
 
 import numpy as np
@@ -164,15 +164,15 @@ class Bits:
     width: int
     signed: bool = False
 
-    @property
+    @cached_property
     def least(self) -> int:
         return -(1 << self.width - 1) if self.signed else 0
 
-    @property
+    @cached_property
     def most(self) -> int:
         return self.least + self.mask
 
-    @property
+    @cached_property
     def mask(self) -> int:
         return (1 << self.width) - 1
 

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import IO, Any, get_args
 
 from construct import Const, ConstructError, Int32ul, StreamError, Struct
@@ -56,7 +57,12 @@ V4_TYPES: Mapping[int, type[v4.Layer]] = {kind.TYPE: kind for kind in get_args(v
 
 def read_kmodel(data: bytes) -> Kmodel:
     """Parse a file. Every layer of the result has a valid `regions.access`; addresses are not checked."""
-    file = bytes(data)
+    return _read(bytes(data))
+
+
+@lru_cache(maxsize=1)
+def _read(file: bytes) -> Kmodel:
+    """A build checks, runs and reports on one file. A Kmodel is immutable, so all of them share one."""
     read = _read_v3 if identify(file) == 3 else _read_v4
     try:
         return read(file, io.BytesIO(file))

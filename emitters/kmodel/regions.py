@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, assert_never
 from weakref import WeakKeyDictionary
 
@@ -36,7 +37,7 @@ class Region:
     def count(self) -> int:
         return math.prod(self.shape)
 
-    @property
+    @cached_property
     def size_bytes(self) -> int:
         """With the slack, in the KPU's layout."""
         if self.in_lines:
