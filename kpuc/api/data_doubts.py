@@ -73,8 +73,12 @@ def _correlation(planes: Array) -> float:
     x = planes - planes.mean(axis=(1, 2), keepdims=True, dtype=float)
     if min(x.shape[1:]) < _LEAST_NOISE_SIDE or not x.any():
         return 1.0
-    products = (x[:, 1:] * x[:, :-1]).mean(), (x[:, :, 1:] * x[:, :, :-1]).mean()
-    return float(np.abs(products).max() / np.square(x).mean())
+    products = _mean_product(x[:, 1:], x[:, :-1]), _mean_product(x[:, :, 1:], x[:, :, :-1])
+    return max(map(abs, products)) / _mean_product(x, x)
+
+
+def _mean_product(a: Array, b: Array) -> float:
+    return float(np.einsum("chw,chw->", a, b)) / a.size
 
 
 def _scale_doubts(graph: Graph, samples: Samples) -> Iterator[str]:

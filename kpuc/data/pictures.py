@@ -31,6 +31,7 @@ def open_picture(path: Path) -> Image.Image:
     """Decoded and upright. The content decides the format, not the suffix."""
     with explaining_os_errors(DataError, "read", path):
         path.open("rb").close()
+    Image.preinit()  # The common formats. Asked for one that it has not loaded, Pillow loads all fifty.
     try:
         # Pillow warns about odd metadata, which doesn't matter here.
         with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_FORMATS) as stored:

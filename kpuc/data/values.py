@@ -35,7 +35,9 @@ class InputArray:
         if self.kind == "tensor":
             return np.asarray(spec.to_board(self.array[None])[0])
         scale, zero = _by_plane(grid if grid and self.kind == "codes" else spec.pixel_grid())
-        planes: Array = ((self.array - zero) * scale).astype(np.float32)
+        planes = self.array.astype(np.float32)
+        planes -= zero
+        planes *= scale
         return planes if spec.coded else spec.from_planar(planes[None])[0]
 
     def device_array(self, spec: InputSpec, grid: CodeGrid | None = None) -> Array:
