@@ -7,7 +7,7 @@ import numpy as np
 
 from kpuc.quantize.copies import pooled
 from kpuc.quantize.depthwise import Depthwise
-from kpuc.toolchain.ir.arrays import Array, Floats, Ints
+from kpuc.toolchain.ir.arrays import Array, Floats, Ints, copy_rows
 from kpuc.toolchain.program.cells import Region
 from kpuc.toolchain.program.kpu_steps import KpuConv, KpuCurved
 from kpuc.toolchain.program.sheet_steps import junk
@@ -23,7 +23,7 @@ def taps(step: KpuConv, maps: Array, fill: float) -> list[Array]:
     if step.kernel == 1:
         return [step.computed.of(maps)]
     padded = np.full((*maps.shape[:-2], maps.shape[-2] + 2, maps.shape[-1] + 2), fill, maps.dtype)
-    padded[..., 1:-1, 1:-1] = maps
+    copy_rows(padded[..., 1:-1, 1:-1], maps)
     return [Region(_moved(rows, y), _moved(columns, x)).of(padded) for y in range(3) for x in range(3)]
 
 
@@ -38,7 +38,8 @@ def patches(step: KpuConv, maps: Array, fill: int, cells: Ints) -> Array:
     places = np.where(inside, rows * width + columns, 0)
     found = np.empty((channels, *places.shape), maps.dtype)
     for sample in range(samples):
-        found[:, :, sample] = maps[sample].reshape(channels, -1).take(places[:, sample], axis=1)
+        planes = maps[sample].reshape(channels, -1)
+        copy_rows(found[:, :, sample], planes.take(places[:, sample], axis=1, mode="wrap"))
     found[:, ~inside] = fill
     return found
 
@@ -113,7 +114,7 @@ class Convolution:
             return values
         if self._sides != step.x.shape[1:]:
             cells, values = values, np.zeros((*values.shape[:2], *step.x.shape[1:]), values.dtype)
-            step.computed.of(values)[...] = cells
+            copy_rows(step.computed.of(values), cells)
         return np.ascontiguousarray(step.valid.of(pooled(values, step.pool)))
 
 
@@ -130,7 +131,7 @@ def among_junk(step: KpuCurved, valid: Array) -> Array:
     if valid.shape[1:] == step.shape:
         return valid
     maps = junk((len(valid), *step.shape), valid)
-    step.valid.of(maps)[...] = valid
+    copy_rows(step.valid.of(maps), valid)
     return maps
 
 
@@ -161,7 +162,9 @@ def _unfolding(
     """Each span is a tap, and the first and the stop of the channels that it reads."""
     seen = taps(step, x.swapaxes(0, 1), 0)
     unfolded = np.empty((matrix.shape[1], *seen[0].shape[1:]), np.float32)
-    np.concatenate([seen[tap][first:stop] for tap, first, stop in spans], out=unfolded)
+    row = 0
+    for tap, first, stop in spans:
+        copy_rows(unfolded[row : (row := row + stop - first)], seen[tap][first:stop])
     _multiply_together(matrix, unfolded.reshape(len(unfolded), -1), sums)
 
 

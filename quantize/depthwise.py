@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kpuc.toolchain.chip import ceil_div
-from kpuc.toolchain.ir.arrays import FLOAT_BYTES, Floats, Ints
+from kpuc.toolchain.ir.arrays import FLOAT_BYTES, Floats, Ints, as_rows
 from kpuc.toolchain.program.cells import Region
 
 _UNFOLDED_ELEMENTS = 1 << 17
@@ -48,7 +48,7 @@ class Depthwise:
             padded = np.zeros((block, length + 2 * (pitch + 1)), np.float32)
             source = x.swapaxes(0, 1)[..., down.cells, across.cells]
             framed = padded[:, pitch + 1 : pitch + 1 + length].reshape(block, *frame)
-            paddings.append((framed[..., : source.shape[2], : source.shape[3]], source))
+            paddings.append(as_rows(framed[..., : source.shape[2], : source.shape[3]], source))
             shape = block, len(down.taps), len(across.taps), length
             start = ((down.shift + 1) * pitch + across.shift + 1) * FLOAT_BYTES
             strides = padded.strides[0], pitch * FLOAT_BYTES, FLOAT_BYTES, FLOAT_BYTES
@@ -58,6 +58,7 @@ class Depthwise:
         wanted = whole.reshape(block, *frame)[..., rows.start // rows.step :, columns.start // columns.step :]
         wanted = wanted[..., : len(rows), : len(columns)]
         results = out.reshape(samples, channels, len(rows), len(columns)).swapaxes(0, 1)
+        results, wanted = as_rows(results, wanted)
         for first in range(0, channels, block):
             count, part = min(block, channels - first), slice(first, first + block)
             for target, source in paddings:

@@ -83,12 +83,13 @@ class _Side:
     def __init__(self, evidence: Evidence, sign: int, shares: Floats, margins: Floats) -> None:
         self._evidence, self._sign, self._shares, self._margins = evidence, sign, shares, margins
         self._centre = evidence.centre.astype(np.float32)[:, None]
-        self._peaks = np.maximum(sign * ((evidence.highs if sign > 0 else evidence.lows) - self._centre), 0)
+        ends = np.ascontiguousarray(evidence.highs if sign > 0 else evidence.lows)
+        self._peaks = np.maximum(sign * (ends - self._centre), 0)
         self._limit = np.maximum(sign * (evidence.limits[sign > 0] - evidence.centre), 0)
 
     def reaches(self, bins: Array) -> Floats:
         """Shares × margins × slots."""
-        peaks = np.sort(self._peaks[:, bins])
+        peaks = np.sort(self._peaks.compress(bins, axis=1))
         # A freak sample is reached, but gets no margin on top.
         highest, usual = (self._lifted(peaks[:, at]) for at in (-1, -1 - int(_FREAKS * peaks.shape[1])))
         margins = self._margins[:, None]
@@ -102,9 +103,10 @@ class _Side:
 
     def clipping(self, fit: Array, check: Array) -> Floats:
         """Shares × margins. The kept values miss the rarest peaks, and the peaks miss the common values."""
-        evidence, peaks, reaches = self._evidence, self._peaks[:, check], self.reaches(fit)
+        evidence, peaks = self._evidence, self._peaks.compress(check, axis=1)
         if not peaks.any():
-            return np.zeros(reaches.shape[:2])
+            return np.zeros((len(self._shares), len(self._margins)))
+        reaches = self.reaches(fit)
         samples = np.resize(check, evidence.values.shape[1])
         values = evidence.values.compress(samples, axis=1).reshape(len(peaks), -1)
         tail = (

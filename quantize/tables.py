@@ -49,7 +49,7 @@ class Segments:
             return positions.astype(np.uint8)
         positions -= first
         positions *= _BUCKETS / (last - first)
-        return np.asarray(self._buckets.take(positions.astype(np.intp)))
+        return np.asarray(self._buckets.take(positions.astype(np.int32)))
 
     @cached_property
     def _buckets(self) -> Array:

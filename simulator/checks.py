@@ -48,7 +48,10 @@ def accumulator_bounds(layer: KpuLayer) -> tuple[Int64s, Int64s]:
     # The inputs' sum is multiplied by arg_x / 2^shr_x, which lies between these two integers.
     down, up = descriptor.arg_x >> descriptor.shr_x, -(-descriptor.arg_x >> descriptor.shr_x)
     least = np.minimum(weights + down, 0).sum(axis=1, dtype=np.int64)
-    most = np.maximum(weights + up, 0).sum(axis=1, dtype=np.int64)
+    if down == up:
+        most = total + up * weights.shape[1] - least
+    else:
+        most = np.maximum(weights + up, 0).sum(axis=1, dtype=np.int64)
     return constant + 255 * least, constant + 255 * most
 
 

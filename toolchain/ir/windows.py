@@ -6,7 +6,7 @@ from itertools import product
 
 import numpy as np
 
-from kpuc.toolchain.ir.arrays import Floats, Pair
+from kpuc.toolchain.ir.arrays import Floats, Pair, copy_rows
 
 _CACHED_ELEMENTS = 1 << 17
 
@@ -39,7 +39,7 @@ class Window:
         (top, bottom), (left, right) = self.pads
         height, width = x.shape[-2:]
         padded = np.full((*x.shape[:-2], top + height + bottom, left + width + right), fill, x.dtype)
-        padded[..., top : top + height, left : left + width] = x
+        copy_rows(padded[..., top : top + height, left : left + width], x)
         return padded
 
     def taps(self, x: Floats, fill: float) -> Iterator[Floats]:
@@ -76,12 +76,21 @@ def convolve(x: Floats, weights: Floats, bias: Floats, window: Window) -> Floats
         if group_channels == 1 < groups and window.strides == (1, 1):
             _convolve_depthwise(source, matrices, window, result.reshape(groups, -1, rows, columns))
         else:
-            taps = list(window.taps(source, 0))
-            unfolded = taps[0] if len(taps) == 1 else np.stack(taps, axis=1)
-            np.matmul(matrices, unfolded.reshape(groups, -1, rows * columns), out=result)
+            np.matmul(matrices, _unfolded(source, window).reshape(groups, -1, rows * columns), out=result)
         if bias.any():
             result += bias.reshape(groups, -1, 1)
     return y.reshape(*x.shape[:-3], out_channels, rows, columns)
+
+
+def _unfolded(x: Floats, window: Window) -> Floats:
+    """Channels × taps × rows × columns, without the second axis if there is one tap."""
+    taps = list(window.taps(x, 0))
+    if len(taps) == 1:
+        return taps[0]
+    unfolded = np.empty((len(x), len(taps), *taps[0].shape[1:]), x.dtype)
+    for index, tap in enumerate(taps):
+        copy_rows(unfolded[:, index], tap)
+    return unfolded
 
 
 def _convolve_depthwise(x: Floats, matrices: Floats, window: Window, out: Floats) -> None:
@@ -102,7 +111,7 @@ def _convolve_depthwise(x: Floats, matrices: Floats, window: Window, out: Floats
             np.ascontiguousarray(stretches[part]).reshape(-1, taps, length),
             out=sums[part, :, :length],
         )
-    out[...] = sums.reshape(*out.shape[:3], pitch)[..., :columns]
+    copy_rows(out, sums.reshape(*out.shape[:3], pitch)[..., :columns])
 
 
 def pool(x: Floats, kind: str, window: Window) -> Floats:

@@ -11,7 +11,7 @@ import numpy as np
 
 from kpuc.toolchain.chip import MapShape, PoolType
 from kpuc.toolchain.ir import windows
-from kpuc.toolchain.ir.arrays import Array, Floats, Ints, Pair, Shape, as_slice
+from kpuc.toolchain.ir.arrays import Array, Floats, Ints, Pair, Shape, as_slice, copy_rows
 from kpuc.toolchain.ir.expression import Expr, X
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.windows import Window
@@ -187,7 +187,7 @@ class View(KpuStep):
         for part, block in zip(inputs, self.blocks, strict=True):
             cells = part[:, as_slice(block.channels), as_slice(block.rows), : self.dims[2]]
             _, channels, rows, columns = cells.shape
-            y[:, block.to_channel :, block.to_row :][:, :channels, :rows, :columns] = cells
+            copy_rows(y[:, block.to_channel :, block.to_row :][:, :channels, :rows, :columns], cells)
         return y
 
     def describe(self) -> str:

@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from kpuc.toolchain.chip import LINE_BYTES, PoolType, ceil_div, channels_per_line, slot_bytes, tensor_lines
-from kpuc.toolchain.ir.arrays import Array, Floats, Ints, Shape
+from kpuc.toolchain.ir.arrays import Array, Floats, Ints, Shape, copy_rows, packed_rows
 from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.program.cells import UNUSED, Region
 from kpuc.toolchain.program.kpu_steps import JUNK, Geometry, KpuCurved, KpuLayer, KpuStep, Stack, kpu_pool
@@ -125,7 +125,7 @@ class KpuBlend(KpuLayer):
         stays_inside = self.taps[:, 2:4].min() >= 0 and (self.taps[:, 2:4] + [0, right]).max() < stride
         if margin and not stays_inside:
             padded = junk((*x.shape[:2], height + 2, width + 2), x)
-            padded[..., 1:-1, 1:-1] = x
+            copy_rows(padded[..., 1:-1, 1:-1], x)
             x = padded
         else:
             margin = 0
@@ -249,13 +249,13 @@ def _to_lines(maps: Array) -> Array:
     group, slot = channels_per_line(width), slot_bytes(width)
     if channels % group or width < slot:
         cells, maps = maps, junk((samples, channels + -channels % group, height, slot), maps)
-        maps[:, :channels, :, :width] = cells
+        copy_rows(maps[:, :channels, :, :width], cells)
     slots = maps.reshape(samples, maps.shape[1] // group, group, height, slot).swapaxes(2, 3)
-    return slots.reshape(samples, slots[0].size // LINE_BYTES, LINE_BYTES)
+    return packed_rows(slots).reshape(samples, slots[0].size // LINE_BYTES, LINE_BYTES)
 
 
 def _from_lines(lines: Array, dims: Shape) -> Array:
     channels, height, width = dims
     group, slot = channels_per_line(width), slot_bytes(width)
     slots = lines.reshape(len(lines), -1, height, group, slot)[..., :width].swapaxes(2, 3)
-    return slots.reshape(len(lines), -1, height, width)[:, :channels]
+    return packed_rows(slots).reshape(len(lines), -1, height, width)[:, :channels]
