@@ -7,7 +7,7 @@ import numpy as np
 
 from kpuc.quantize.copies import pooled
 from kpuc.quantize.depthwise import Depthwise
-from kpuc.toolchain.ir.arrays import Array, Floats, Ints, copy_rows
+from kpuc.toolchain.ir.arrays import Array, Floats, Ints, copy_rows, packed_rows
 from kpuc.toolchain.program.cells import Region
 from kpuc.toolchain.program.kpu_steps import KpuConv, KpuCurved
 from kpuc.toolchain.program.sheet_steps import junk
@@ -115,7 +115,7 @@ class Convolution:
         if self._sides != step.x.shape[1:]:
             cells, values = values, np.zeros((*values.shape[:2], *step.x.shape[1:]), values.dtype)
             copy_rows(step.computed.of(values), cells)
-        return np.ascontiguousarray(step.valid.of(pooled(values, step.pool)))
+        return packed_rows(step.valid.of(pooled(values, step.pool)))
 
 
 def run_convolution(
@@ -145,7 +145,7 @@ def _multiply(matrix: Floats, x: Floats, sums: Floats) -> None:
     if cells >= _MATRIX_COLUMNS // 2:
         np.matmul(matrix, x, out=sums)
     else:
-        _multiply_together(matrix, x.swapaxes(0, 1).reshape(channels, samples * cells), sums)
+        _multiply_together(matrix, packed_rows(x.swapaxes(0, 1)).reshape(channels, samples * cells), sums)
 
 
 def _multiply_together(matrix: Floats, columns: Floats, sums: Floats) -> None:
@@ -153,7 +153,7 @@ def _multiply_together(matrix: Floats, columns: Floats, sums: Floats) -> None:
     if len(sums) == 1:
         np.matmul(matrix, columns, out=sums[0])
     else:
-        sums[...] = (matrix @ columns).reshape(len(matrix), len(sums), -1).swapaxes(0, 1)
+        copy_rows(sums, (matrix @ columns).reshape(len(matrix), len(sums), -1).swapaxes(0, 1))
 
 
 def _unfolding(
@@ -176,7 +176,7 @@ def _narrowing(computed: Region, used: Ints, matrix: Floats, x: Floats, sums: Fl
     for index, (top, left) in enumerate(zip(2 - used // 3, 2 - used % 3, strict=True)):
         padded[..., top : top + height, left : left + width] += products[:, index]
     wanted = computed.of(padded[..., 1:-1, 1:-1])
-    sums.reshape(wanted.shape)[...] = wanted
+    copy_rows(sums.reshape(wanted.shape), wanted)
 
 
 def _moved(indices: range, by: int) -> range:

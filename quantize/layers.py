@@ -13,7 +13,7 @@ from kpuc.quantize.tables import Segments, Transfer
 from kpuc.quantize.techniques import Techniques
 from kpuc.quantize.weight_grids import choose_weight_grid, natural_levels
 from kpuc.toolchain.chip import ceil_div
-from kpuc.toolchain.ir.arrays import Array, Floats, Ints
+from kpuc.toolchain.ir.arrays import Array, Floats, Ints, packed_rows
 from kpuc.toolchain.program.kpu_steps import KpuConv
 
 _VALUES_PER_COLUMN = 48
@@ -55,6 +55,8 @@ class _Columns:
         """Groups × columns: places among the input channels' taps."""
 
     def gather(self, rows: Floats) -> Floats:
+        if len(self._local) == 1:
+            return rows.take(self._local[0], axis=1)[None]
         return np.take_along_axis(self.grouped(rows), self._local[:, None], axis=2)
 
     def grouped(self, rows: Array) -> Array:
@@ -62,7 +64,10 @@ class _Columns:
 
     def scatter(self, groups: Floats) -> Ints:
         rows = np.zeros(self._shape, np.int32)
-        np.put_along_axis(self.grouped(rows), self._local[:, None], groups * self.real[:, None], axis=2)
+        if len(self._local) == 1:
+            rows[:, self._local[0]] = groups[0] * self.real
+        else:
+            np.put_along_axis(self.grouped(rows), self._local[:, None], groups * self.real[:, None], axis=2)
         return rows
 
 
@@ -135,7 +140,7 @@ def _examples(job: ConvJob, columns: _Columns) -> tuple[Inputs, tuple[Floats, Fl
 
 
 def _centred_halves(values: Array) -> tuple[Floats, Floats]:
-    even, odd = (values[:, :, first::2].astype(np.float32) for first in (0, 1))
+    even, odd = (packed_rows(values[:, :, first::2]).astype(np.float32) for first in (0, 1))
     even, odd = (half.reshape(*values.shape[:2], -1) for half in (even, odd if odd.size else even.copy()))
     mean = (even.sum(axis=2, keepdims=True) + odd.sum(axis=2, keepdims=True)) / (even.shape[2] + odd.shape[2])
     even -= mean

@@ -67,7 +67,7 @@ class Squaring:
 
     def product(self, x: Ints, gate: Ints) -> Floats:
         weights, gains, offsets = self.squares
-        codes = np.array([x, gate])
+        codes = np.array([x, gate], float)  # Exact, and numpy multiplies matrices of integers slowly.
         halves = half_parabola().codes(weights @ codes * gains[:, None] + offsets[:, None])
         return np.asarray(self.weights @ np.concatenate([halves, codes]) + self.constant)
 

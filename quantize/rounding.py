@@ -4,6 +4,7 @@ Weights are groups × rows × columns. A group's rows read the same inputs: grou
 """
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 
@@ -25,10 +26,11 @@ class Inputs:
         columns = halves[0].shape[1]
         size = max(1, ceil_div(columns, max(1, ceil_div(columns, _MOST_BLOCK_COLUMNS))))
         self._blocks = [slice(start, start + size) for start in range(0, columns, size)]
-        self._products: list[list[Floats]] = [
-            [x[:, block] @ x[:, block].mT for x in halves] for block in self._blocks
-        ]
         self.count = sum(x.shape[2] for x in halves)
+
+    @cached_property
+    def _products(self) -> list[list[Floats]]:
+        return [[x[:, block] @ x[:, block].mT for x in self.halves] for block in self._blocks]
 
     def __iter__(self) -> Iterator[tuple[slice, list[Floats]]]:
         return zip(self._blocks, self._products, strict=True)
@@ -67,14 +69,17 @@ def round_compensated(exact: Floats, inputs: Inputs, least: int, most: int) -> F
     for block, products in inputs:
         product = _damped(products[0] + products[1], inputs.count, _ROUNDING_DAMPING)
         order = np.argsort(np.einsum("gkk->k", product), kind="stable")  # The loudest is rounded first.
-        factor = np.linalg.cholesky(product[:, order][:, :, order])
+        factor = np.linalg.cholesky(product.take(order, axis=1).take(order, axis=2))
         feedback = np.ascontiguousarray((factor / np.einsum("gkk->gk", factor)[:, None]).mT, np.float32)
-        wanted = np.ascontiguousarray(exact[:, :, block][:, :, order].mT, np.float32)
+        wanted = exact[:, :, block].mT.astype(np.float32, order="C").take(order, axis=1)
         errors, whole = np.zeros_like(wanted), np.empty_like(wanted)
+        low, high = (np.array(end, np.float32) for end in (least, most))  # numpy is slower with scalars.
         for k in reversed(range(len(order))):
-            value = wanted[:, k] + (feedback[:, k : k + 1, k + 1 :] @ errors[:, k + 1 :])[:, 0]
-            whole[:, k] = np.minimum(np.maximum(np.rint(value), least), most)
-            errors[:, k] = wanted[:, k] - whole[:, k]
+            column, later = slice(k, k + 1), slice(k + 1, None)
+            target, value = wanted[:, column], feedback[:, column, later] @ errors[:, later]
+            value += target
+            whole[:, column] = np.minimum(np.maximum(np.rint(value, value), low, out=value), high, out=value)
+            np.subtract(target, value, out=errors[:, column])
         rounded[:, :, block.start + order] = whole.mT
     return rounded
 

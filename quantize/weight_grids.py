@@ -24,10 +24,23 @@ def natural_levels(rows: Floats) -> Ints:
     ratios = (rows / np.where(largest > 0, largest, 1)).astype(np.float32)
     columns = np.argsort(np.abs(ratios) < _OFF_GRID, axis=1, kind="stable")[:, :_PROBED_WEIGHTS]
     probes = np.take_along_axis(ratios, columns, axis=1)
-    fits = _distance_from_whole(probes.T[:, :, None] * _LEVELS).max(axis=0, initial=0) < _OFF_GRID
-    levels = fits.argmax(axis=1) + 1
+    levels = _fewest_levels(probes)
     exact = _distance_from_whole(ratios * _LEVELS[levels - 1, None]).max(axis=1, initial=0) < _OFF_GRID
     return np.asarray(np.where(exact & (largest[:, 0] > 0), levels, 0))
+
+
+def _fewest_levels(ratios: Floats) -> Ints:
+    """For each row, the least factor that makes it whole, or else 1. One ratio rules out nearly all."""
+    distances = _distance_from_whole(ratios)
+    broken = np.flatnonzero(distances.max(axis=1, initial=0) >= _OFF_GRID)
+    levels = np.ones(len(ratios), np.int64)
+    if len(broken):
+        furthest = ratios[broken, distances[broken].argmax(axis=1), None]
+        places, tried = np.nonzero(_distance_from_whole(furthest * _LEVELS) < _OFF_GRID)
+        fits = _distance_from_whole(ratios[broken[places]] * _LEVELS[tried, None]).max(axis=1) < _OFF_GRID
+        fitted, firsts = np.unique(places[fits], return_index=True)
+        levels[broken[fitted]] += tried[fits][firsts]
+    return levels
 
 
 def choose_weight_grid(

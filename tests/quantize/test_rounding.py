@@ -56,6 +56,13 @@ def test_the_two_weights_of_an_add_are_nearly_exact():
     assert np.abs(np.rint(rows / steps[:, None]) * steps[:, None] - rows).mean() < 1e-4
 
 
+def test_natural_levels_are_the_largest_multiple_over_the_common_divisor():
+    random = np.random.default_rng(0)
+    whole = random.integers(-20, 21, (200, 5)) * random.integers(1, 7, (200, 1))
+    expected = np.abs(whole).max(axis=1) // np.gcd.reduce(whole, axis=1)
+    assert natural_levels(whole * random.uniform(0.01, 3, (200, 1))).tolist() == expected.tolist()
+
+
 def test_only_rows_on_a_grid_have_natural_levels():
     rows = np.array([[0.3, -0.3, 0, 0.3], [0.2, 0.5, -0.7, 0], [1, 2**-0.5, 3**-0.5, 5**-0.5], [0, 0, 0, 0]])
     assert natural_levels(rows).tolist() == [1, 7, 0, 0]

@@ -93,17 +93,22 @@ class KpuBlend(KpuLayer):
         x = inputs[0]
         picks = self.pool.kind == "pick"
         shape = (len(x), len(self.divisors), *(self.shape if picks else self.x.shape)[1:])
-        y = junk(shape, x) if self.only_picks else np.zeros(shape, np.result_type(x, np.float32))
+        y = junk(shape, x) if self.only_picks else np.empty(shape, np.result_type(x, np.float32))
+        untouched = set() if self.only_picks else set(range(len(self.divisors)))
         for terms, seen in self.seen(x):
             if self.only_picks:
                 y[:, terms[:, 0]] = seen[:, terms[:, 1]]
                 continue
             for out, channel, _, _, weight in terms.tolist():
                 factor, total = weight / self.divisors[out], y[:, out]
-                if abs(factor) == 1:
+                if out in untouched:
+                    untouched.remove(out)
+                    np.multiply(seen[:, channel], np.float32(factor), out=total)
+                elif abs(factor) == 1:
                     (np.add if factor > 0 else np.subtract)(total, seen[:, channel], out=total)
                 else:
                     total += seen[:, channel] * np.float32(factor)
+        y[:, list(untouched)] = 0
         if self.rectified:
             y.clip(0, np.inf, out=y)
         if y.dtype != x.dtype:
