@@ -56,7 +56,7 @@ class _Columns:
 
     def gather(self, rows: Floats) -> Floats:
         if len(self._local) == 1:
-            return rows.take(self._local[0], axis=1)[None]
+            return np.asarray(rows.take(self._local[0], axis=1)[None])
         return np.take_along_axis(self.grouped(rows), self._local[:, None], axis=2)
 
     def grouped(self, rows: Array) -> Array:
