@@ -118,6 +118,7 @@ class _Packer:
         self.heights = np.array([max(box.high for box in shape) for shape in shapes], np.int64)
         self.work = 0
         self._conflicts = _conflicts(shapes)
+        self._known: dict[tuple[int, _Side, bytes], int] = {}
 
     def neighbour(self, shape: int, chance: random.Random) -> int:
         others = self._conflicts[shape][0]
@@ -147,8 +148,15 @@ class _Packer:
         return others
 
     def _base(self, shape: int, side: _Side, bases: Numbers) -> int:
-        others, starts, stops = self._conflicts[shape]
-        at = bases[others]
+        """A climb meets the same neighbours in the same places again and again."""
+        at = bases[self._conflicts[shape][0]]
+        if (key := (shape, side, at.tobytes())) not in self._known:
+            self._known[key] = self._free_base(shape, side, at)
+        return self._known[key]
+
+    def _free_base(self, shape: int, side: _Side, at: Numbers) -> int:
+        """`at` has the other shape's base for each conflict."""
+        _, starts, stops = self._conflicts[shape]
         starts = at + starts
         ascending = starts.argsort()
         # Each gap runs from the highest stop so far to the next start.
