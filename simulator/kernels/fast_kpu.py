@@ -19,7 +19,6 @@ from kpuc.simulator.kernels.buckets import ExactFinisher, Finisher
 from kpuc.simulator.kernels.reference_kpu import PICKED_COLUMN
 from kpuc.simulator.kernels.scratch import Scratch
 from kpuc.simulator.rounding import Rounding
-from kpuc.toolchain.ir.arrays import copy_rows
 
 KpuKernel = Callable[[Codes, Scratch], Codes]
 
@@ -70,7 +69,7 @@ def _tap_views(descriptor: Descriptor, x: Codes, scratch: Scratch) -> list[Codes
     channels, samples, height, width = x.shape
     padded = scratch.array("padded", (channels, samples, height + 2, width + 2), np.uint8)
     padded.fill(descriptor.pad_value)
-    copy_rows(padded[..., 1:-1, 1:-1], x)
+    padded[..., 1:-1, 1:-1] = x
     return [_picked(descriptor, padded[..., y : y + height, x : x + width]) for y, x in np.ndindex(3, 3)]
 
 
@@ -114,7 +113,7 @@ class _Depthwise:
         cells = samples * (height + 1) * pitch
         padded = scratch.array("padded", (channels, cells + 2 * pitch + 2), np.uint8)
         padded.fill(self._descriptor.pad_value)
-        copy_rows(padded[:, pitch + 1 : pitch + 1 + cells].reshape(shape)[..., :height, :width], x)
+        padded[:, pitch + 1 : pitch + 1 + cells].reshape(shape)[..., :height, :width] = x
         codes = scratch.array("codes", (channels, cells), np.uint8)
         for block in _blocks(channels, cells):
             rows = scratch.array("floats", padded[block].shape, dtype)
