@@ -19,7 +19,9 @@ _WORTH = 1.0
 _LEAST_US = 5000.0
 # The file's estimate is a little above the sum of its steps'.
 _MOST_TIMES, _ENOUGH_TIMES = 1.97, 1.75
-_FIRST_WORTH, _STEP, _TRIALS = 10.0, 3.0, 4
+_FIRST_WORTH, _STEP, _TRIALS = 10.0, 3.0, 5
+# Planes in deep layers take little time but many weights, and would fill the RAM before the time is spent.
+_THRIFT = 3.0
 
 
 def rounding_price(graph: Graph, target: Target) -> float:
@@ -39,7 +41,9 @@ def most_accurate(
     fast_us, best = program_us(fast.program), None
     price, fitting, failing = _FIRST_WORTH * fast_us / ROUNDINGS_IN_ALL, 0.0, 0.0
     for _ in range(_TRIALS):
-        target = replace(fast.context.target, us_per_rounding=price)
+        target = replace(
+            fast.context.target, us_per_rounding=price, us_per_kib=_THRIFT * fast.context.target.us_per_kib
+        )
         trial = replace(context, target=target, carries_planes=True)
         finer = run_passes(graph, "ranges", trial)
         try:

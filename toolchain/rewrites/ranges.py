@@ -19,12 +19,10 @@ from kpuc.toolchain.statistics import ChannelRanges, Statistics, is_rounded
 
 _MOST_GROUPS = 8
 _PLANE_COUNTS = (2, 3, 4)
-# Most values lie near zero, so each stretch is this much longer than the one before it.
-_GROWTH = 1.5
 # Finer planes leave their readers' weights coarser, and that noise does not go.
-_NOISE_THAT_STAYS = 0.1
+_NOISE_THAT_STAYS = 0.3
 # A layer's operands and its result may all have planes, and a depthwise one copies its operand.
-_MOST_LINES, _MOST_PASSING_LINES, _PRICE_CUTS = KPU_LINES * 3 // 10, KPU_LINES * 3 // 4, 8
+_MOST_LINES, _MOST_PASSING_LINES, _PRICE_CUTS = KPU_LINES // 2, KPU_LINES * 3 // 4, 8
 
 
 def split_by_range(graph: Graph, statistics: Statistics, quotes: Quotes, *, planes: bool = False) -> Graph:
@@ -164,11 +162,13 @@ def _with_planes(
 
 
 def _ends(low: Floats, high: Floats, count: int, *, signed: bool) -> Floats:
-    """Channels × the ends of `count` stretches. With `signed`, zero is among them."""
+    """Channels × the ends of `count` stretches. With `signed`, zero is among them.
+
+    They are equally long, since the longest would set the step of its readers' weights.
+    """
 
     def outwards(stretches: int) -> Floats:
-        lengths = _GROWTH ** np.arange(stretches)
-        return np.asarray(lengths.cumsum() / lengths.sum())
+        return np.arange(1, stretches + 1) / stretches
 
     if not signed:
         return np.column_stack([low, high[:, None] * outwards(count)])
