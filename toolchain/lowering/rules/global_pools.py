@@ -33,7 +33,7 @@ _FEW_CHANNELS = 32
 
 def global_pool_ways(b: Builder, reduce: Reduce, source: Value) -> list[Callable[[], Map | Value]]:
     ways: list[Callable[[], Map | Value]] = []
-    noise = mean_noise(b, reduce)
+    noise = mean_noise(b, reduce, source.map)
     maps = list(_shrinking(b, reduce, source, noise))
     for x in maps:
         if max(x.shape[1:]) <= _KERNEL_SIDE:

@@ -5,8 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from kpuc.toolchain.chip import LINE_BYTES, ceil_div, channels_per_line, round_up
-from kpuc.toolchain.ir.arrays import Ints
+from kpuc.toolchain.ir.arrays import Floats, Ints
+from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import Reduce
+from kpuc.toolchain.ir.rectifiers import as_rectifier
 from kpuc.toolchain.ir.windows import Window
 from kpuc.toolchain.lowering.machinery.builder import Builder, Unavailable
 from kpuc.toolchain.lowering.machinery.fusing import with_roundings
@@ -17,6 +19,7 @@ from kpuc.toolchain.lowering.machinery.reframing import reframed
 from kpuc.toolchain.lowering.machinery.sheets import as_planes, as_sheets, blended, sheet_rows
 from kpuc.toolchain.lowering.machinery.views import side_by_side, span_over
 from kpuc.toolchain.lowering.rules.pooling import box_filtered
+from kpuc.toolchain.program.kpu_steps import KpuCurved
 
 # A kernel reaches one cell further with each layer, so longer sides are better halved first.
 MOST_SIDE = 32
@@ -45,14 +48,31 @@ class MeanNoise(NamedTuple):
         return self.on_map_grids > 2
 
 
-def mean_noise(b: Builder, mean: Reduce) -> MeanNoise:
+def mean_noise(b: Builder, mean: Reduce, x: Map | None) -> MeanNoise:
     if mean.kind != "mean":
         return MeanNoise()
     maps, means = (b.ranges.get(x.tensor) for x in (mean.x, mean))
     if maps is None or means is None or len(maps.widths) != len(means.widths):
         return MeanNoise()
     own = means.rounding_noise()
-    return MeanNoise(means.rounding_noise(maps.widths), own, 0.0 if means.feeds_conv else own)
+    return MeanNoise(
+        means.rounding_noise(_grid_widths(x, maps.widths)), own, 0.0 if means.feeds_conv else own
+    )
+
+
+def _grid_widths(x: Map | None, widths: Floats) -> Floats:
+    """Under a curve such as hard-swish, the channels of one layer all have the grid of the widest."""
+    if x is None or len(x.planes) != len(widths):
+        return widths
+    widths = widths.copy()
+    for tensor in x.tensors:
+        maker: Layer = tensor
+        while maker.inputs and not isinstance(maker, KpuCurved):
+            maker = maker.inputs[0]
+        if isinstance(maker, KpuCurved) and (maker.known_range or not as_rectifier(maker.curve)):
+            own = [plane.tensor is tensor for plane in x.planes]
+            widths[own] = widths[own].max()
+    return widths
 
 
 def whole_means(b: Builder, x: Map, noise: MeanNoise) -> Map:
