@@ -12,7 +12,7 @@ from kpuc.toolchain.ir.graph import evaluate
 from kpuc.toolchain.lowering.quotes import Quotes
 from kpuc.toolchain.passes import simplify
 from kpuc.toolchain.rewrites.ranges import split_by_range
-from tests.support.builds import checked_build, decibels
+from tests.support.builds import build, checked_build, decibels
 from tests.support.graphs import QUOTES
 from tests.support.integer_programs import samples_of
 from tests.support.onnx_nets import Net, random_inputs, run_onnxruntime
@@ -83,3 +83,13 @@ def test_planes_keep_the_function(seed):
 @pytest.mark.parametrize("seed", range(6))
 def test_random_networks_build_for_accuracy(seed):
     checked_build(random_network(seed, length=4), goal="accuracy", least_db=18)
+
+
+def test_a_sample_is_not_extreme_for_reaching_the_upper_planes():
+    pictures = PICTURES[:32] // 2
+    pictures[5] = PICTURES[5]
+    fast, fine = (
+        build(fragile(), [pictures[:, None] / np.float32(255)], goal=goal) for goal in ("speed", "accuracy")
+    )
+    assert len(fine.program.layers) > len(fast.program.layers)
+    assert fine.discounted == fast.discounted == ()

@@ -333,3 +333,12 @@ def test_conservative_reads_only_whole_tensors(net, version):
     assert not steps(built, View)
     # The format that the flag forces cannot join tensors with fewer.
     assert built.sidecar.unprecedented == (Pattern.MANY_DOWNLOADS.value,) * (version == 3)
+
+
+def test_a_layer_in_stripes_takes_its_curve():
+    net = Net()
+    model = net.model(net.conv(net.Relu(net.conv(net.input(1, 1, 280, 40), 4, stride=2)), 2))
+    built = checked_build(model, inputs=[np.abs(x) for x in random_inputs(model, samples=4)])
+    stripes = [step for step in steps(built, KpuConv) if step.weights.shape[:2] == (4, 1)]
+    assert len(stripes) == 2 and all(step.curve.clamp_bounds() == (0, np.inf) for step in stripes)
+    assert len(steps(built, KpuConv)) == 3
