@@ -121,8 +121,10 @@ def _dense_window(
 
 def _depthwise_window(b: Builder, x: Map, weights: Floats, bias: Floats, window: Window) -> Map:
     copies, kernels = _copies(b, x, weights, window, halve=False)
+    # The outer parts often see only padding, and without a bias they then give exactly zero.
+    fullest = max(kernels, key=np.count_nonzero)
     parts = [
-        depthwise(b, copy, kernel[:, 0], bias / len(copies))
+        depthwise(b, copy, kernel[:, 0], bias * (kernel is fullest))
         for copy, kernel in zip(copies, kernels, strict=True)
     ]
     # Adding a few at a time frees them, and their copies, as it goes.
