@@ -15,6 +15,8 @@ from kpuc.toolchain.target import Target
 
 # One per cent less noise is worth this many per cent of the time that the convolutions take.
 _WORTH = 1.0
+# Generated samples show only roughly where noise matters.
+_GENERATED_WORTH = 0.5
 # Nobody misses a few microseconds, however fast the model.
 _LEAST_US = 5000.0
 # The file's estimate is a little above the sum of its steps'.
@@ -24,11 +26,11 @@ _FIRST_WORTH, _STEP, _TRIALS = 10.0, 3.0, 5
 _THRIFT = 3.0
 
 
-def rounding_price(graph: Graph, target: Target) -> float:
+def rounding_price(graph: Graph, target: Target, *, generated: bool) -> float:
     """For `Target.us_per_rounding`, where the goal is speed."""
     convs = (layer for layer in graph.layers if isinstance(layer, Conv))
     us = sum(kpu_work(_geometry(conv), target).us for conv in convs)
-    return _WORTH * max(us, _LEAST_US) / ROUNDINGS_IN_ALL
+    return (_GENERATED_WORTH if generated else _WORTH) * max(us, _LEAST_US) / ROUNDINGS_IN_ALL
 
 
 def most_accurate(

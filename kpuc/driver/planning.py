@@ -99,7 +99,7 @@ def planned(
     attempts = [(graph, context, targets, THRIFTS if options.from_flash else THRIFTS[-1:])]
     if samples is not None:
         report("Lowering", 0, 1)
-        price = rounding_price(graph, context.target)
+        price = rounding_price(graph, context.target, generated=load_samples is None)
         targets = [[replace(each, us_per_rounding=price) for each in rivals] for rivals in targets]
         context = replace(context, target=targets[0][-1], statistics=calibrate(graph, samples))
         graph = run_passes(graph, "ranges", context) if options.split_ranges else graph

@@ -69,7 +69,7 @@ def _grid_widths(x: Map | None, widths: Floats) -> Floats:
         maker: Layer = tensor
         while maker.inputs and not isinstance(maker, KpuCurved):
             maker = maker.inputs[0]
-        if isinstance(maker, KpuCurved) and (maker.known_range or not as_rectifier(maker.curve)):
+        if isinstance(maker, KpuCurved) and not as_rectifier(maker.curve):
             own = [plane.tensor is tensor for plane in x.planes]
             widths[own] = widths[own].max()
     return widths
