@@ -13,29 +13,43 @@ from kpuc.toolchain.program.kpu_steps import Geometry
 from kpuc.toolchain.statistics import ROUNDINGS_IN_ALL
 from kpuc.toolchain.target import Target
 
-# One per cent less noise is worth this many per cent of the time that the convolutions take.
+# One per cent less noise is worth this many per cent of the time, which at first is that of the convolutions.
 _WORTH = 1.0
-# Generated samples show only roughly where noise matters.
-_GENERATED_WORTH = 0.5
 # Nobody misses a few microseconds, however fast the model.
-_LEAST_US = 5000.0
+_LEAST_US = 2500.0
+# A plan that takes this many times its convolutions is worth making again, and may then take a little longer.
+_UNDERPRICED, _MOST_SLOWING = 5.0, 1.25
 # The file's estimate is a little above the sum of its steps'.
 _MOST_TIMES, _ENOUGH_TIMES = 1.97, 1.75
 _FIRST_WORTH, _STEP, _TRIALS = 10.0, 3.0, 5
 # Planes in deep layers take little time but many weights, and would fill the RAM before the time is spent.
 _THRIFT = 3.0
 
+_Placer = Callable[[Graph, Context], Candidate]
+_Plan = tuple[Graph, Candidate]
 
-def rounding_price(graph: Graph, target: Target, *, generated: bool) -> float:
+
+def rounding_price(graph: Graph, target: Target) -> float:
     """For `Target.us_per_rounding`, where the goal is speed."""
     convs = (layer for layer in graph.layers if isinstance(layer, Conv))
     us = sum(kpu_work(_geometry(conv), target).us for conv in convs)
-    return (_GENERATED_WORTH if generated else _WORTH) * max(us, _LEAST_US) / ROUNDINGS_IN_ALL
+    return _WORTH * max(us, _LEAST_US) / ROUNDINGS_IN_ALL
 
 
-def most_accurate(
-    graph: Graph, context: Context, fast: Candidate, place: Callable[[Graph, Context], Candidate]
-) -> tuple[Graph, Candidate] | None:
+def repriced(graph: Graph, context: Context, first: Candidate, place: _Placer) -> _Plan | None:
+    """A plan at the price that the time of `first` gives, if its convolutions are only a small part of that.
+
+    The graph is from before the "ranges" passes.
+    """
+    first_us, target = program_us(first.program), first.context.target
+    price = _WORTH * first_us / ROUNDINGS_IN_ALL
+    if not first.context.statistics or price < _UNDERPRICED * target.us_per_rounding:
+        return None
+    trial = replace(context, target=replace(target, us_per_rounding=price))
+    return _tried(graph, trial, place, _MOST_SLOWING * first_us)
+
+
+def most_accurate(graph: Graph, context: Context, fast: Candidate, place: _Placer) -> _Plan | None:
     """The plan with the highest price on noise that `place` can fit, in at most twice the time of `fast`.
 
     The graph is from before the "ranges" passes.
@@ -47,19 +61,23 @@ def most_accurate(
             fast.context.target, us_per_rounding=price, us_per_kib=_THRIFT * fast.context.target.us_per_kib
         )
         trial = replace(context, target=target, carries_planes=True)
-        finer = run_passes(graph, "ranges", trial)
-        try:
-            found: Candidate | None = place(finer, trial)
-        except NothingFits:
-            found = None
-        if found is None or program_us(found.program) > _MOST_TIMES * fast_us:
-            failing = price
-        else:
-            best, fitting = (finer, found), price
-            if program_us(found.program) > _ENOUGH_TIMES * fast_us:
+        if found := _tried(graph, trial, place, _MOST_TIMES * fast_us):
+            best, fitting = found, price
+            if program_us(found[1].program) > _ENOUGH_TIMES * fast_us:
                 break
+        else:
+            failing = price
         price = (fitting * failing) ** 0.5 or fitting * _STEP or failing / _STEP
     return best
+
+
+def _tried(graph: Graph, context: Context, place: _Placer, most_us: float) -> _Plan | None:
+    finer = run_passes(graph, "ranges", context)
+    try:
+        found = place(finer, context)
+    except NothingFits:
+        return None
+    return (finer, found) if program_us(found.program) <= most_us else None
 
 
 def _geometry(conv: Conv) -> Geometry:

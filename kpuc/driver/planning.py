@@ -7,7 +7,7 @@ from functools import partial
 
 from kpuc.data.samples import Samples
 from kpuc.driver.candidates import THRIFTS, Candidate, NothingFits, best_candidate
-from kpuc.driver.goals import most_accurate, rounding_price
+from kpuc.driver.goals import most_accurate, repriced, rounding_price
 from kpuc.driver.heads import head_exchange, planned_layout
 from kpuc.driver.joining import needs_joining, with_joined_outputs
 from kpuc.driver.options import BuildOptions
@@ -99,7 +99,7 @@ def planned(
     attempts = [(graph, context, targets, THRIFTS if options.from_flash else THRIFTS[-1:])]
     if samples is not None:
         report("Lowering", 0, 1)
-        price = rounding_price(graph, context.target, generated=load_samples is None)
+        price = rounding_price(graph, context.target)
         targets = [[replace(each, us_per_rounding=price) for each in rivals] for rivals in targets]
         context = replace(context, target=targets[0][-1], statistics=calibrate(graph, samples))
         graph = run_passes(graph, "ranges", context) if options.split_ranges else graph
@@ -108,10 +108,13 @@ def planned(
     if not blind:
         attempts = [(graph, context, targets, THRIFTS), *(attempts if samples is not None else ())]
     graph, candidate = _first_that_fits(attempts, rooms, options, weight_bytes)
+    whole, context = attempts[-1][0], replace(context, dump=ignore)
+    if options.split_ranges:
+        place = partial(_in_the_same_room, candidate, rooms, options)
+        graph, candidate = repriced(whole, context, candidate, place) or (graph, candidate)
     if options.goal == "accuracy" and samples is not None:
         report("Spending time on accuracy", 0, 1)
-        whole = attempts[-1][0]
-        context = replace(context, statistics=calibrate(whole, samples, thorough=True), dump=ignore)
+        context = replace(context, statistics=calibrate(whole, samples, thorough=True))
         place = partial(_in_the_same_room, candidate, rooms, options)
         finer = most_accurate(whole, context, candidate, place)
         graph, candidate = finer or (graph, candidate)
@@ -158,7 +161,7 @@ def _in_the_same_room(
     crowds = any(fast.heap_bytes <= room < found.heap_bytes for room in rooms or ())
     if crowds or found.memory.file_bytes > options.most_file_bytes:
         raise NothingFits
-    return found
+    return replace(found, why_v4=fast.why_v4)
 
 
 def _require_room(graph: Graph, options: BuildOptions, weight_bytes: int) -> None:
