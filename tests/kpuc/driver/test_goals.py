@@ -11,7 +11,9 @@ from kpuc.toolchain.importer.load import import_model
 from kpuc.toolchain.ir.graph import evaluate
 from kpuc.toolchain.lowering.quotes import Quotes
 from kpuc.toolchain.passes import simplify
+from kpuc.toolchain.pricing.costs import program_us
 from kpuc.toolchain.rewrites.ranges import split_by_range
+from kpuc.toolchain.statistics import ROUNDINGS_IN_ALL
 from tests.support.builds import build, checked_build, decibels
 from tests.support.graphs import QUOTES
 from tests.support.integer_programs import samples_of
@@ -93,3 +95,13 @@ def test_a_sample_is_not_extreme_for_reaching_the_upper_planes():
     )
     assert len(fine.program.layers) > len(fast.program.layers)
     assert fine.discounted == fast.discounted == ()
+
+
+@pytest.mark.parametrize("on_cpu", [False, True])
+def test_noise_is_priced_by_the_whole_time_where_convolutions_take_little_of_it(on_cpu):
+    net = Net()
+    x = net.Relu(net.conv(net.input(1, 3, 48, 48), 16))
+    program = build(net.model(net.conv(net.Transpose(x, perm=[0, 3, 2, 1]) if on_cpu else x, 2))).program
+    priced_us = program.target.us_per_rounding * ROUNDINGS_IN_ALL
+    assert priced_us == (pytest.approx(program_us(program), rel=0.25) if on_cpu else 2500)
+    assert (priced_us > 12_500) == on_cpu
