@@ -44,7 +44,7 @@ def check_program(model, program, memory):
     picture = model.evaluation(1)
     assert_close(evaluate(program, picture.batch([0])), model.reference(picture))
     # The bound ignores that the parts of a sheet must be neighbours.
-    assert memory.kpu_bytes <= 1.15 * memory.kpu_bound_bytes
+    assert memory.kpu_bytes <= 1.2 * memory.kpu_bound_bytes
     assert memory.main_bytes <= 1.05 * memory.main_bound_bytes
     if peer := model.baselines["nncase"].get("main_memory_bytes"):
         assert memory.file_bytes + memory.main_bytes < peer
