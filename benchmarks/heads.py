@@ -116,7 +116,7 @@ def _timed(folder: str, decodings: int, loops: int) -> tuple[float, float]:
 
 def main(part: str = "accuracy", *names: str) -> None:
     models = corpus_models() | more_models()
-    headings = ["Model", "mAP50 in float", "on the chip", "Float's boxes that survive", "New", "Estimated ms"]
+    headings = ["Model", "mAP50 in float", "simulated", "Float's boxes that survive", "New", "Estimated ms"]
     if part == "decoding":
         headings = [
             "Model",
