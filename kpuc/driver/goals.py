@@ -8,8 +8,8 @@ from kpuc.toolchain.ir.graph import Graph
 from kpuc.toolchain.ir.layers import Conv
 from kpuc.toolchain.passes import Context, run_passes
 from kpuc.toolchain.pricing.costs import program_us
-from kpuc.toolchain.pricing.work import kpu_work
-from kpuc.toolchain.program.kpu_steps import Geometry
+from kpuc.toolchain.pricing.work import kpu_work, step_work
+from kpuc.toolchain.program.kpu_steps import Geometry, KpuLayer
 from kpuc.toolchain.statistics import ROUNDINGS_IN_ALL
 from kpuc.toolchain.target import Target
 
@@ -17,7 +17,7 @@ from kpuc.toolchain.target import Target
 _WORTH = 1.0
 # Nobody misses a few microseconds, however fast the model.
 _LEAST_US = 2500.0
-# A plan that takes this many times its convolutions is worth making again, and may then take a little longer.
+# A plan whose KPU layers take this many times its convolutions is made again, and may be a little slower.
 _UNDERPRICED, _MOST_SLOWING = 5.0, 1.25
 # The file's estimate is a little above the sum of its steps'.
 _MOST_TIMES, _ENOUGH_TIMES = 1.97, 1.75
@@ -37,14 +37,16 @@ def rounding_price(graph: Graph, target: Target) -> float:
 
 
 def repriced(graph: Graph, context: Context, first: Candidate, place: _Placer) -> _Plan | None:
-    """A plan at the price that the time of `first` gives, if its convolutions are only a small part of that.
+    """A plan at the price that the time of `first` gives, if convolutions are little of its KPU's work.
 
     The graph is from before the "ranges" passes.
     """
     first_us, target = program_us(first.program), first.context.target
-    price = _WORTH * first_us / ROUNDINGS_IN_ALL
-    if not first.context.statistics or price < _UNDERPRICED * target.us_per_rounding:
+    kpu_us = sum(step_work(x, target, coded=True).us for x in first.program.layers if isinstance(x, KpuLayer))
+    priced_us = target.us_per_rounding * ROUNDINGS_IN_ALL / _WORTH
+    if not first.context.statistics or kpu_us < _UNDERPRICED * priced_us:
         return None
+    price = _WORTH * first_us / ROUNDINGS_IN_ALL
     trial = replace(context, target=replace(target, us_per_rounding=price))
     return _tried(graph, trial, place, _MOST_SLOWING * first_us)
 

@@ -98,10 +98,16 @@ def test_a_sample_is_not_extreme_for_reaching_the_upper_planes():
 
 
 @pytest.mark.parametrize("on_cpu", [False, True])
-def test_noise_is_priced_by_the_whole_time_where_convolutions_take_little_of_it(on_cpu):
+def test_only_a_plan_that_is_slow_on_the_kpu_raises_the_price_of_noise(on_cpu):
     net = Net()
-    x = net.Relu(net.conv(net.input(1, 3, 48, 48), 16))
-    program = build(net.model(net.conv(net.Transpose(x, perm=[0, 3, 2, 1]) if on_cpu else x, 2))).program
+    x = net.Relu(net.conv(net.input(1, 3, 64, 64), 32, 1))
+    for _ in range(1 if on_cpu else 24):
+        x = (
+            net.Transpose(x, perm=[0, 3, 2, 1])
+            if on_cpu
+            else net.Mul(net.Tanh(x), net.Sigmoid(net.conv(x, 1, 1)))
+        )
+    program = build(net.model(net.conv(x, 2))).program
+    assert program_us(program) > 12_500
     priced_us = program.target.us_per_rounding * ROUNDINGS_IN_ALL
-    assert priced_us == (pytest.approx(program_us(program), rel=0.25) if on_cpu else 2500)
-    assert (priced_us > 12_500) == on_cpu
+    assert priced_us == pytest.approx(2500 if on_cpu else program_us(program), rel=0.25)
