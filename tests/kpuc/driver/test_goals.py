@@ -101,7 +101,7 @@ def test_a_sample_is_not_extreme_for_reaching_the_upper_planes():
 def test_only_a_plan_that_is_slow_on_the_kpu_raises_the_price_of_noise(on_cpu):
     net = Net()
     x = net.Relu(net.conv(net.input(1, 3, 64, 64), 32, 1))
-    for _ in range(1 if on_cpu else 24):
+    for _ in range(1 if on_cpu else 36):
         x = (
             net.Transpose(x, perm=[0, 3, 2, 1])
             if on_cpu
