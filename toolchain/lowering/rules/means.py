@@ -125,8 +125,9 @@ def _summed_along(b: Builder, x: Map, index: int, roundings: float) -> Map:
 
 
 def _blend_roundings(length: int) -> float:
-    """Each running mean is rounded again, and counts in the result by its share of the cells."""
-    return 1 + length / 12
+    """The mean of each run is rounded, and counts in the result by its share of the cells."""
+    run = _side_run(length)
+    return 1 + 2 * (run / length) ** 2 * _blend_roundings(run) if length > 1 else 0.0
 
 
 def _means_along(b: Builder, x: Map, index: int, roundings: float) -> Map:
@@ -140,14 +141,15 @@ def _means_along(b: Builder, x: Map, index: int, roundings: float) -> Map:
         source = side_by_side(b, [span_over(b, tensor, channels)], x.extents)
         groups = ceil_div(source.channels, channels_per_line(width))
         sheets = as_sheets(b, source.step, sheet_rows(groups, height), round_up(width, LINE_BYTES))
-        count = sheets.shape[0]
+        count, ties_up = sheets.shape[0], True
         for number, weights in enumerate(_along_one_axis(length)):
             sheet, out, channel, offset = np.argwhere(np.broadcast_to(weights, (count, *weights.shape))).T
             moves = [(offset - 1) * (axis == index) for axis in (0, 1)]
             numbers = sheet * weights.shape[0] + out, sheet * weights.shape[1] + channel
             taps = np.column_stack([*numbers, *moves, weights[out, channel, offset]])
             divisors, share = np.tile(weights.sum(axis=(1, 2)), count), (number == 0) / len(x.tensors)
-            sheets = blended(b, sheets, taps, divisors, ties_up=number % 2 == 1, roundings=roundings * share)
+            ties_up ^= divisors.max() % 2 == 0
+            sheets = blended(b, sheets, taps, divisors, ties_up=ties_up, roundings=roundings * share)
         places = [source.position(Plane(tensor, channel)) for channel in channels]
         result = as_planes(b, sheets, places, *axes)
         new |= {
@@ -156,21 +158,32 @@ def _means_along(b: Builder, x: Map, index: int, roundings: float) -> Map:
     return x.moved(new, *axes)
 
 
+def _side_run(length: int) -> int:
+    """A run is two of this length, with one to three cells between. An odd one has no ties to round."""
+    return (length - 1) // 2 - (length % 4 == 1 and length > 1) if length > _KERNEL_SIDE else 0
+
+
 def _along_one_axis(length: int) -> list[Ints]:
-    """Weights of Co×Ci×3. The channels are the cell, and the means of runs that end and start there."""
-    before, after = (length - 1) // 2, length // 2
-    layers, inputs = [], (0, 0, 0)
-    for run in range(1, after):
-        weights = np.zeros((3, max(inputs) + 1, 3), np.int64)
-        weights[:, 0, 1] = 1
-        weights[2, inputs[2], 2] = run
-        if run < before:
-            weights[1, inputs[1], 0] = run
+    """Weights of Co×Ci×3. The channels are the cell, and the means of a run before it and of one after it.
+
+    Each layer moves the runs a cell outwards, and a few join them. A run that took in one cell at a time
+    would stick: no cell is far enough from the mean of many to change its code.
+    """
+    joins, run = {}, length
+    while run > 1:
+        joins[run // 2], run = run, _side_run(run)
+    layers = []
+    for reach in range(1, length // 2 + 1):
+        before, after = (1, 2) if layers else (0, 0)
+        weights = np.zeros((3, after + 1, 3), np.int64)
+        weights[0, 0, 1] = 1
+        if run := joins.get(reach, 0):
+            side = _side_run(run)
+            for out, first, last in ((1, 0, 1 + run % 2), (2, 1 - run % 2, 2)):
+                weights[out, before, first] = weights[out, after, last] = side
+                cells = run - 2 * side
+                weights[out, 0, first + (cells == 1) : first + (cells == 1) + cells] += 1
         else:
-            weights[1] = 0
-            weights[1, inputs[1], 1] = 1
+            weights[1, before, 0] = weights[2, after, 2] = 1
         layers.append(weights)
-        inputs = (0, 1, 2)
-    last = np.zeros((1, max(inputs) + 1, 3), np.int64)
-    last[0, inputs[1], 0], last[0, 0, 1], last[0, inputs[2], 2] = before, 1, after
-    return [*layers, last]
+    return [*layers[:-1], layers[-1][2:]]
