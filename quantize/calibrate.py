@@ -12,7 +12,7 @@ from kpuc.quantize.streams import steady_arithmetic
 from kpuc.toolchain.ir.arrays import FLOAT_BYTES, Array, Floats
 from kpuc.toolchain.ir.graph import Graph, values
 from kpuc.toolchain.ir.layer import Layer
-from kpuc.toolchain.ir.layers import Conv, Curve
+from kpuc.toolchain.ir.layers import Binary, Constant, Conv, Curve
 from kpuc.toolchain.ir.parts import output_parts
 from kpuc.toolchain.statistics import ROUNDINGS_IN_ALL, ChannelRanges, Statistics, is_rounded
 
@@ -68,6 +68,7 @@ def calibrate(graph: Graph, samples: Samples, *, thorough: bool = False) -> Stat
         widths = _likely_widths(low, high, layer.size // max(len(low), 1))
         sensitivity = harm.get(layer, np.zeros(len(low)))
         statistics[layer] = ChannelRanges(low, high, widths, sensitivity, layer in feeding)
+    statistics = _with_product_noise(statistics)
     noise = sum(each.rounding_noise() for layer, each in statistics.items() if is_rounded(graph, layer))
     unit = (noise + _HARMLESS_NOISE) / ROUNDINGS_IN_ALL
     return {layer: replace(each, sensitivity=each.sensitivity / unit) for layer, each in statistics.items()}
@@ -114,3 +115,19 @@ def _by_channel(value: Array) -> Array:
     if value.ndim < 3 or not value.size:
         return value.reshape(value.shape[2] if value.ndim > 2 else 1, -1 if value.size else 0)
     return value.swapaxes(0, 2).reshape(value.shape[2], -1)
+
+
+_PRODUCT_STEP = 0.6
+
+
+def _with_product_noise(statistics: Statistics) -> dict[Layer, ChannelRanges]:
+    """A product of codes errs in proportion to its operands' steps, however small its own range is."""
+    result = dict(statistics)
+    for layer, own in statistics.items():
+        if isinstance(layer, Binary) and layer.op == "mul" and len(layer.shape) == 4:
+            gate, x = sorted(layer.inputs, key=lambda each: each.size)
+            if x.shape == layer.shape and not isinstance(gate, Constant) and len(statistics[gate].low) in (1, len(own.low)):
+                reach = np.maximum(-statistics[gate].low, statistics[gate].high)
+                added = own.sensitivity * np.square(_PRODUCT_STEP * reach)
+                result[x] = replace(result[x], sensitivity=result[x].sensitivity + added)
+    return result

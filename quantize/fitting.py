@@ -119,12 +119,13 @@ class Fitter:
         grid = self.grids[step]
         if step in self._sharing.rectifiers:
             return rectifier_transfer(self._sharing.rectifiers[step], grid.scale, grid.zero)
-        used = self._importance[self._sharing.made[step]] > 0
+        importance = self._importance[self._sharing.made[step]]
+        used = importance > 0
         if not used.any():
             return Transfer(grid.scale, grid.zero, IDENTITY)
         sums = self._observer.observations[step].kept[used]
         gain, offset, segments = curve_transfer(
-            step.curve, float(grid.scale[0]), float(grid.zero[0]), sums, fitted=self._techniques.fitted_tables
+            step.curve, float(grid.scale[0]), float(grid.zero[0]), sums, importance[used], fitted=self._techniques.fitted_tables
         )
         return Transfer(np.full(len(used), gain), np.full(len(used), offset), segments)
 

@@ -46,7 +46,7 @@ def encode_layer(sums: Sums, segments: Segments, target: Target) -> KpuParameter
     # An offset beyond this leaves the channel saturated, whatever it reads.
     swing = gain * worst_acc + np.abs(segments.knots).max() + 1
     offset = np.clip(sums.position - gain * sums.acc_mean, -swing, swing)
-    if Pattern.CONSTANT_SEGMENT not in target.patterns and segments.first_codes[0]:
+    if Pattern.CONSTANT_SEGMENT not in target.patterns and segments.below:
         segments = segments.with_at_most(ACTIVATION_SEGMENTS - 3)
     units = _units(gain, offset, swing)
     usual_units = _usual_units(units)
@@ -74,7 +74,7 @@ def encode_layer(sums: Sums, segments: Segments, target: Target) -> KpuParameter
 def encode_table(segments: Segments, units: float, most_shift: int = _MOST_TABLE_SHIFT) -> ActivationTable:
     """`units` is how many steps of the batch norm's result make one position."""
     knots = [round(knot * units) for knot in segments.knots]
-    rows = [(-ACCUMULATOR_LIMIT, 0, 0, int(segments.first_codes[0]))]
+    rows = [(-ACCUMULATOR_LIMIT, 0, 0, segments.below)]
     for index, (start, stop) in enumerate(pairwise(knots)):
         first, last = int(segments.first_codes[index]), int(segments.last_codes[index])
         if stop > start:
@@ -83,8 +83,8 @@ def encode_table(segments: Segments, units: float, most_shift: int = _MOST_TABLE
                 start = stop - round((last - first) * 2**shift / mul)
             # On a falling segment every known emulator lands one code low, on average.
             rows.append((start, mul, shift, min(first + (last < first), 255)))
-    rows.append((knots[-1], 0, 0, int(segments.last_codes[-1])))
-    if segments.first_codes[0] and len(rows) < ACTIVATION_SEGMENTS:
+    rows.append((knots[-1], 0, 0, segments.above))
+    if segments.below and len(rows) < ACTIVATION_SEGMENTS:
         # In public files segment 0 is the constant 0. No sum is low enough to reach it.
         rows[:1] = (-ACCUMULATOR_LIMIT, 0, 0, 0), (1 - ACCUMULATOR_LIMIT, *rows[0][1:])
     rows += [(_FIRST_PARKED_START + index, 0, 0, 0) for index in range(len(rows), ACTIVATION_SEGMENTS)]

@@ -20,7 +20,9 @@ from kpuc.toolchain.ir.layers import Softmax
 from kpuc.toolchain.program.crossings import CodedInput, Dequantize, Lookup
 from kpuc.toolchain.program.kpu_steps import KpuConv, KpuCurved
 from kpuc.toolchain.program.program import Program
-from kpuc.toolchain.program.sheet_steps import KpuLanes, KpuSum
+from kpuc.toolchain.program.sheet_steps import KpuLanes, KpuProduct, KpuSum
+from kpuc.quantize.products import PRODUCT_NOISE
+PN, PBUSY, CBUSY, VC = 10, 4, 1.5, 1 / 6
 
 _SAMPLED_ROWS = 32
 # The share of the weights' rounding noise that compensation leaves.
@@ -70,6 +72,8 @@ class SlotRanges:
         self._generated, self._observations = generated, observations
         self._free_margins = free_margins
         self._demand = np.zeros(sharing.count)
+        self._factor_demand = np.zeros(sharing.count)
+        """What a product's own noise, which grows with its operands' steps, adds to their rounding's cost."""
         self._leaves = np.zeros(sharing.count, bool)
         self._readers: dict[int, list[_Reader]] = defaultdict(list)
         self._first_slots = np.array([slots.start for slots in sharing.made.values()], np.int64)
@@ -143,8 +147,10 @@ class SlotRanges:
             least_reach=np.sqrt(_variance(before)) * _LEAST_REACH_DEVIATIONS,
             limits=(min(least, float(lows.min())), max(most, float(highs.max()))),
             importance=self.importance[slots],
-            caution=np.where(self._leaves[sharing.read_together[slots]], _LEAVING_CAUTION, 1),
-            busy=np.maximum(np.count_nonzero(values, axis=(1, 2)) / values[0].size, 0.02),
+            caution=np.where(self._leaves[sharing.read_together[slots]], _LEAVING_CAUTION, VC if seen.cells == 1 else 1),
+            busy=(np.maximum(np.count_nonzero(values, axis=(1, 2)) / values[0].size, 0.02)
+            * (PBUSY if isinstance(step, KpuProduct) else CBUSY if rectifier is None else 1)
+            + self._factor_demand[sharing.read_together[slots]] / self.importance[slots]),
         )
 
     def _freedom(self, step: Layer, seen: Observation) -> Freedom:
@@ -172,7 +178,21 @@ class SlotRanges:
         else:
             slopes = np.maximum(self._mean_squares[operands[::-1]], _LEAST_IMPORTANCE)
         real = (operands != NO_SLOT) & (rows > 0)
-        np.add.at(self._demand, self._sharing.read_together[operands[real]], (slopes * rows)[real])
+        sets = self._sharing.read_together[operands[real]]
+        np.add.at(self._demand, sets, (slopes * rows)[real])
+        if isinstance(step, KpuProduct):
+            noise = 12 * PN * np.square(PRODUCT_NOISE * self._least_steps[operands[::-1]])
+            np.add.at(self._factor_demand, sets, (noise * rows)[real])
+
+    @cached_property
+    def _least_steps(self) -> Floats:
+        """Of each slot's grid, judged by the extremes of all that share it."""
+        steps, sets = np.zeros(self._sharing.count), self._sharing.grid_sets
+        for step, slots in self._sharing.made.items():
+            seen = self._observations[step]
+            widths = seen.highs.max(axis=0, initial=0) - seen.lows.min(axis=0, initial=0)
+            np.maximum.at(steps, sets[slots], np.nan_to_num(widths, posinf=0) / 255)
+        return np.asarray(steps[sets])
 
     @cached_property
     def _mean_squares(self) -> Floats:

@@ -11,6 +11,8 @@ from kpuc.toolchain.ir.expression import Expr
 from kpuc.toolchain.ir.rectifiers import Rectifier
 
 _INNER_SEGMENTS = ACTIVATION_SEGMENTS - 2  # The first and the last are constants.
+_FITTED_VALUES, _MOST_PLANES = 32768, 4096
+_LEAST_IMPORTANCE = 0.2
 _EVEN_POINTS = 1536
 _QUANTILES = 512
 _MOST_CROSSINGS = 72
@@ -23,12 +25,15 @@ _JUMP_COST = 1.1
 
 @dataclass(frozen=True, eq=False)
 class Segments:
-    """Codes as a function of a *position*. Beyond the first and the last knot they stay constant."""
+    """Codes as a function of a *position*."""
 
     knots: Floats
     first_codes: Ints
     last_codes: Ints
     """At the two ends of each segment. A flat one need not meet its neighbours."""
+    below: int
+    above: int
+    """The constant codes before the first knot and after the last."""
 
     def with_at_most(self, count: int) -> "Segments":
         """Where there are too many, the two that are nearest to one straight line become one."""
@@ -37,25 +42,28 @@ class Segments:
         knots, first, last = self.knots, self.first_codes, self.last_codes
         straight = first[:-1] + (last[1:] - first[:-1]) * np.diff(knots[:-1]) / (knots[2:] - knots[:-2])
         at = int(np.argmin(np.abs(straight - last[:-1]) + np.abs(straight - first[1:])))
-        joined = Segments(np.delete(knots, at + 1), np.delete(first, at + 1), np.delete(last, at))
-        return joined.with_at_most(count)
+        knots, first, last = np.delete(knots, at + 1), np.delete(first, at + 1), np.delete(last, at)
+        return Segments(knots, first, last, self.below, self.above).with_at_most(count)
 
     def codes(self, positions: Floats) -> Array:
         """As uint8. It may overwrite `positions`."""
         first, last = float(self.knots[0]), float(self.knots[-1])
-        np.clip(positions, first, last, out=positions)
         if len(self.knots) == 2 and self.last_codes[0] - self.first_codes[0] == last - first:
+            np.clip(positions, first, last, out=positions)
             positions += int(self.first_codes[0]) - first + 0.5
             return positions.astype(np.uint8)
-        positions -= first
-        positions *= _BUCKETS / (last - first)
-        return np.asarray(self._buckets.take(positions.astype(np.int32)))
+        width = (last - first) / _BUCKETS
+        positions -= first - width
+        positions *= 1 / width
+        return np.asarray(self._buckets.take(positions.clip(0, _BUCKETS + 1, out=positions).astype(np.int32)))
 
     @cached_property
     def _buckets(self) -> Array:
-        middles = self.knots[0] + np.ptp(self.knots) * (np.arange(_BUCKETS + 1) + 0.5) / _BUCKETS
+        """With one more beyond each end."""
+        middles = self.knots[0] + np.ptp(self.knots) * (np.arange(_BUCKETS + 2) - 0.5) / _BUCKETS
         ends = np.stack([self.first_codes, self.last_codes], axis=1).reshape(-1)
-        return np.asarray(np.rint(np.interp(middles, np.repeat(self.knots, 2)[1:-1], ends)), np.uint8)
+        exact = np.interp(middles, np.repeat(self.knots, 2)[1:-1], ends, self.below, self.above)
+        return np.asarray(np.rint(exact), np.uint8)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +76,7 @@ class Transfer:
 
 
 def joined(knots: list[float], codes: list[int]) -> Segments:
-    return Segments(np.array(knots, float), np.array(codes[:-1]), np.array(codes[1:]))
+    return Segments(np.array(knots, float), np.array(codes[:-1]), np.array(codes[1:]), codes[0], codes[-1])
 
 
 IDENTITY = joined([0, 255], [0, 255])
@@ -94,18 +102,29 @@ def rectifier_transfer(rectifier: Rectifier, scale: Floats, zero: Floats) -> Tra
 
 
 def curve_transfer(
-    curve: Expr, scale: float, zero: float, sums: Floats, *, fitted: bool
+    curve: Expr, scale: float, zero: float, sums: Floats, importance: Floats, *, fitted: bool
 ) -> tuple[float, float, Segments]:
     """The gain, offset and segments of a layer with one grid. `sums` are some of those that occur."""
     if (bounds := curve.clamp_bounds()) is not None:
         low, high = (int(code) for code in np.rint(np.clip(np.array(bounds) / scale + zero, 0, 255)))
         return 1 / scale, zero, joined([low, max(high, low + 1)], [low, high])
-    points, weights, span = _points(sums.reshape(-1), fitted=fitted)
+    planes = _typical_planes(sums, importance)
+    low, high = float(sums.min()), float(sums.max())
+    points, weights, span = _points(planes, low, high, fitted=fitted)
     codes = _ideal_codes(curve, points, scale, zero)
     sign = -1 if codes[-1] - codes[0] < -0.5 * np.abs(np.diff(codes)).sum() else 1
     gain, middle = sign * 255 / span, float(points[len(points) // 2])
     segments = fit_segments(((points - middle) * gain)[::sign], codes[::sign], weights[::sign])
     return gain, -middle * gain, segments
+
+
+def _typical_planes(sums: Floats, importance: Floats) -> Floats:
+    """Planes × cells. Each channel is drawn about as often as it matters."""
+    _, samples, cells = sums.shape
+    count = min(max(_FITTED_VALUES // cells, 1), _MOST_PLANES)
+    shares = (importance + _LEAST_IMPORTANCE * importance.mean()).cumsum()
+    channels = np.searchsorted(shares, (np.arange(count) + 0.5) / count * shares[-1])
+    return np.asarray(sums[channels, np.arange(count) % samples])
 
 
 def fit_segments(points: Floats, codes: Floats, weights: Floats) -> Segments:
@@ -134,7 +153,7 @@ def fit_segments(points: Floats, codes: Floats, weights: Floats) -> Segments:
     first, last = (
         np.where(is_flat, flat_level[starts, ends], levels[at]).astype(int) for at in (starts, ends)
     )
-    return Segments(knots[path], first, last)
+    return Segments(knots[path], first, last, int(levels[path[0]]), int(levels[path[-1]]))
 
 
 def _cheapest_path(costs: Floats, before: Floats, after: Floats) -> Ints:
@@ -151,10 +170,9 @@ def _cheapest_path(costs: Floats, before: Floats, after: Floats) -> Ints:
     return np.array(path[::-1])
 
 
-def _points(sums: Floats, *, fitted: bool) -> tuple[Floats, Floats, float]:
+def _points(planes: Floats, low: float, high: float, *, fitted: bool) -> tuple[Floats, Floats, float]:
     """Sums at which to compare a table with its curve, how much each counts, and the span of those seen."""
-    seen = np.sort(sums[:: 1 + len(sums) // 50_000]).astype(float)
-    low, high = float(sums.min()), float(sums.max())
+    seen = np.sort(planes, axis=None).astype(float)
     span = max(high - low, 1e-4 * abs(high), 1e-9)
     quantiles = seen[np.linspace(0, len(seen) - 1, _QUANTILES).astype(int)]
     wide = np.linspace(low - 4 * span, high + 4 * span, _EVEN_POINTS // 2)

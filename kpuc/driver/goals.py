@@ -36,19 +36,23 @@ def rounding_price(graph: Graph, target: Target) -> float:
     return _WORTH * max(us, _LEAST_US) / ROUNDINGS_IN_ALL
 
 
-def repriced(graph: Graph, context: Context, first: Candidate, place: _Placer) -> _Plan | None:
-    """A plan at the price that the time of `first` gives, if convolutions are little of its KPU's work.
+def is_underpriced(first: Candidate) -> bool:
+    """Whether convolutions are little of the KPU's work, which is then mostly gates and means."""
+    if not first.context.statistics:
+        return False
+    target, steps = first.context.target, first.program.layers
+    kpu_us = sum(step_work(x, target, coded=True).us for x in steps if isinstance(x, KpuLayer))
+    return kpu_us >= _UNDERPRICED * target.us_per_rounding * ROUNDINGS_IN_ALL / _WORTH
 
-    The graph is from before the "ranges" passes.
-    """
-    first_us, target = program_us(first.program), first.context.target
-    kpu_us = sum(step_work(x, target, coded=True).us for x in first.program.layers if isinstance(x, KpuLayer))
-    priced_us = target.us_per_rounding * ROUNDINGS_IN_ALL / _WORTH
-    if not first.context.statistics or kpu_us < _UNDERPRICED * priced_us:
-        return None
-    price = _WORTH * first_us / ROUNDINGS_IN_ALL
-    trial = replace(context, target=replace(target, us_per_rounding=price))
-    return _tried(graph, trial, place, _MOST_SLOWING * first_us)
+
+def repriced(graph: Graph, context: Context, first: Candidate, place: _Placer) -> _Plan | None:
+    """A plan at the price that the time of `first` gives. The graph is from before the "ranges" passes."""
+    first_us = program_us(first.program)
+    for worth in (_WORTH, _WORTH / 2):
+        target = replace(first.context.target, us_per_rounding=worth * first_us / ROUNDINGS_IN_ALL)
+        if found := _tried(graph, replace(context, target=target), place, _MOST_SLOWING * first_us):
+            return found
+    return None
 
 
 def most_accurate(graph: Graph, context: Context, fast: Candidate, place: _Placer) -> _Plan | None:

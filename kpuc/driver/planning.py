@@ -7,7 +7,7 @@ from functools import partial
 
 from kpuc.data.samples import Samples
 from kpuc.driver.candidates import THRIFTS, Candidate, NothingFits, best_candidate
-from kpuc.driver.goals import most_accurate, repriced, rounding_price
+from kpuc.driver.goals import is_underpriced, most_accurate, repriced, rounding_price
 from kpuc.driver.heads import head_exchange, planned_layout
 from kpuc.driver.joining import needs_joining, with_joined_outputs
 from kpuc.driver.options import BuildOptions
@@ -109,12 +109,14 @@ def planned(
         attempts = [(graph, context, targets, THRIFTS), *(attempts if samples is not None else ())]
     graph, candidate = _first_that_fits(attempts, rooms, options, weight_bytes)
     whole, context = attempts[-1][0], replace(context, dump=ignore)
-    if options.split_ranges:
+    underpriced = options.split_ranges and is_underpriced(candidate)
+    if samples is not None and (underpriced or options.goal == "accuracy"):
+        context = replace(context, statistics=calibrate(whole, samples, thorough=True))
+    if underpriced:
         place = partial(_in_the_same_room, candidate, rooms, options)
         graph, candidate = repriced(whole, context, candidate, place) or (graph, candidate)
     if options.goal == "accuracy" and samples is not None:
         report("Spending time on accuracy", 0, 1)
-        context = replace(context, statistics=calibrate(whole, samples, thorough=True))
         place = partial(_in_the_same_room, candidate, rooms, options)
         finer = most_accurate(whole, context, candidate, place)
         graph, candidate = finer or (graph, candidate)

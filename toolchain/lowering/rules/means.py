@@ -24,6 +24,7 @@ from kpuc.toolchain.program.kpu_steps import KpuCurved
 # A kernel reaches one cell further with each layer, so longer sides are better halved first.
 MOST_SIDE = 32
 _KERNEL_SIDE = 3
+TM, SH = 1.2, 1
 _MOST_KERNELS_SIDE = 14
 _MOST_SUMMED_SIDE = 14
 
@@ -36,6 +37,8 @@ class MeanNoise(NamedTuple):
     on_own_grids: float = 1.0
     of_result: float = 0.0
     """Of ending on the KPU at all. That is more than the CPU's only if nothing else would round the mean."""
+    on_tied_grids: float = 1.0
+    """A flat sum's are the map's times one factor, which the channel with the fullest mean sets."""
 
     @property
     def on_line_grids(self) -> float:
@@ -54,10 +57,10 @@ def mean_noise(b: Builder, mean: Reduce, x: Map | None) -> MeanNoise:
     maps, means = (b.ranges.get(x.tensor) for x in (mean.x, mean))
     if maps is None or means is None or len(maps.widths) != len(means.widths):
         return MeanNoise()
-    own = means.rounding_noise()
-    return MeanNoise(
-        means.rounding_noise(_grid_widths(x, maps.widths)), own, 0.0 if means.feeds_conv else own
-    )
+    own, widths = means.rounding_noise(), _grid_widths(x, maps.widths)
+    on_map_grids = means.rounding_noise(widths)
+    factor = min(float(np.max(np.maximum(-means.low, means.high) / widths)) * TM, 1.0)
+    return MeanNoise(on_map_grids, own, 0.0 if means.feeds_conv else own, max(on_map_grids * factor**2, own))
 
 
 def _grid_widths(x: Map | None, widths: Floats) -> Floats:
@@ -92,13 +95,14 @@ def whole_means(b: Builder, x: Map, noise: MeanNoise) -> Map:
     def on_sheets() -> Map:
         ones = np.ones(len(x.planes), np.float32)
         # The shorter axis went first, so these grids are nearer the map's.
-        roundings = (noise.on_line_grids * noise.on_map_grids) ** 0.5 * (1 + _blend_roundings(length) / 2)
+        roundings = (noise.on_line_grids * noise.on_map_grids) ** 0.5 * (1 + _blend_roundings(length) / 2) * SH
         extra = max(roundings - noise.on_own_grids, 0.0) + noise.of_result
         return _means_along(b, scaled(b, lines, ones, 0 * ones), index, extra)
 
     ways = [by_kernels] * (length <= _MOST_KERNELS_SIDE) + [on_sheets] * (length > _KERNEL_SIDE)
     if _KERNEL_SIDE < length <= _MOST_SUMMED_SIDE and noise.matters:
-        ways.append(lambda: _summed_along(b, lines, index, noise.of_result))
+        tying = noise.on_tied_grids - noise.on_own_grids
+        ways.append(lambda: _summed_along(b, lines, index, tying + noise.of_result))
     return b.cheapest_map(*ways)
 
 
@@ -110,7 +114,8 @@ def line_means(b: Builder, x: Map, noise: MeanNoise) -> Map:
     length, lines = x.shape[1 + index], x.shape[2 - index]
     ways = [lambda: _means_along(b, x, index, noise.on_map_grids * _blend_roundings(length) / lines)]
     if 1 < length <= _MOST_SUMMED_SIDE and noise.matters:
-        ways.append(lambda: _summed_along(b, x, index, noise.on_line_grids / lines))
+        roundings = (noise.on_map_grids * noise.on_tied_grids) ** 0.5 / lines
+        ways.append(lambda: _summed_along(b, x, index, roundings))
     return b.cheapest_map(*ways)
 
 
