@@ -22,13 +22,14 @@ from kpuc.toolchain.program.kpu_steps import KpuConv, KpuCurved
 from kpuc.toolchain.program.program import Program
 from kpuc.toolchain.program.sheet_steps import KpuLanes, KpuProduct, KpuSum
 from kpuc.quantize.products import PRODUCT_NOISE
-PN, PBUSY, CBUSY, VC = 10, 4, 1.5, 1 / 6
 
 _SAMPLED_ROWS = 32
 # The share of the weights' rounding noise that compensation leaves.
 _WEIGHT_NOISE_LEFT = 0.3
 # What goes to the CPU is mostly scores or about to be pooled, and there the rare peaks are the answer.
 _LEAVING_CAUTION = 200.0
+# A plane has one gate and few codes, so its products' errors add up. This is against random ones, as measured.
+_PRODUCT_HARM = 3.0
 _LEAST_IMPORTANCE = 1e-9
 _LEAST_REACH_DEVIATIONS = 1.0
 _LEAST_TRUSTED_SAMPLES = 8
@@ -36,9 +37,9 @@ _WORTHWHILE_MARGIN = 1.15
 # Of many classes the samples show few, and two logits that are both clipped become a tie.
 _MANY_CLASSES, _LOGIT_MARGIN = 32, 1.25
 # Few or generated samples cannot show how far real input goes. It goes furthest in the scores.
-_FEW_SAMPLES = Freedom(shares=(1.0, 0.5), margins=(1.5, 2.0))
-_GENERATED = Freedom(shares=(1.0, 0.5), margins=(1.5,))
-_GENERATED_LEAVING = Freedom(shares=(1.0,), margins=(3.0,))
+_FEW_SAMPLES = Freedom(powers=(0.0, 1.0), least_share=0.5, margins=(1.5, 2.0))
+_GENERATED = replace(_FEW_SAMPLES, margins=(1.5,))
+_GENERATED_LEAVING = Freedom(powers=(0.0,), margins=(3.0,))
 
 
 @dataclass(frozen=True)
@@ -137,6 +138,7 @@ class SlotRanges:
         else:
             centre = np.full(len(slots), values.mean(dtype=float))
         least, most = _limits(curve, before)
+        busy = np.maximum(np.count_nonzero(values, axis=(1, 2)) / values[0].size, 0.02)
         return Evidence(
             values=values,
             lows=lows,
@@ -147,10 +149,9 @@ class SlotRanges:
             least_reach=np.sqrt(_variance(before)) * _LEAST_REACH_DEVIATIONS,
             limits=(min(least, float(lows.min())), max(most, float(highs.max()))),
             importance=self.importance[slots],
-            caution=np.where(self._leaves[sharing.read_together[slots]], _LEAVING_CAUTION, VC if seen.cells == 1 else 1),
-            busy=(np.maximum(np.count_nonzero(values, axis=(1, 2)) / values[0].size, 0.02)
-            * (PBUSY if isinstance(step, KpuProduct) else CBUSY if rectifier is None else 1)
-            + self._factor_demand[sharing.read_together[slots]] / self.importance[slots]),
+            caution=np.where(self._leaves[sharing.read_together[slots]], _LEAVING_CAUTION, 1),
+            rounding=busy * (_PRODUCT_HARM if isinstance(step, KpuProduct) else 1)
+            + self._factor_demand[sharing.read_together[slots]] / self.importance[slots],
         )
 
     def _freedom(self, step: Layer, seen: Observation) -> Freedom:
@@ -162,9 +163,10 @@ class SlotRanges:
         elif (free := min(self._free_margins.get(step.tensor, 1), max(freedom.margins))) > _WORTHWHILE_MARGIN:
             freedom = replace(freedom, margins=(free, *(each for each in freedom.margins if each > free)))
         if isinstance(step, CodedInput):
-            freedom = replace(freedom, shares=(0.0,))  # Planes with scales of their own have unlike units.
+            # Planes with scales of their own have unlike units.
+            freedom = replace(freedom, powers=(1.0,), least_share=0.0)
         if not self._techniques.channel_scales or step not in self._sharing.rectifiers:
-            freedom = replace(freedom, shares=(1.0,))
+            freedom = replace(freedom, powers=(0.0,))
         return freedom if self._techniques.range_search else replace(freedom, margins=(1.0,))
 
     def _is_leaving(self, step: Layer) -> bool:
@@ -181,7 +183,7 @@ class SlotRanges:
         sets = self._sharing.read_together[operands[real]]
         np.add.at(self._demand, sets, (slopes * rows)[real])
         if isinstance(step, KpuProduct):
-            noise = 12 * PN * np.square(PRODUCT_NOISE * self._least_steps[operands[::-1]])
+            noise = 12 * _PRODUCT_HARM * np.square(PRODUCT_NOISE * self._least_steps[operands[::-1]])
             np.add.at(self._factor_demand, sets, (noise * rows)[real])
 
     @cached_property

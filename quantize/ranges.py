@@ -1,6 +1,6 @@
 """The range of each slot of one step, chosen by its error on samples that took no part in setting it.
 
-A candidate takes each channel's own extremes, lifts the small ones to a share of the largest, and
+A candidate takes each channel's own extremes, draws the small ones towards the largest, and
 multiplies them by a margin. It is set on half of the samples and scored on the other half, both ways.
 """
 
@@ -38,16 +38,17 @@ class Evidence:
     """The cost of a unit of squared error."""
     caution: Floats
     """How many times worse than usual clipping is."""
-    busy: Floats
-    """The share of values that have a rounding error."""
+    rounding: Floats
+    """How many times worse than usual a coarse step is. Zeros, for one, have no rounding error."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Freedom:
     """What may be tried. Of equal candidates the first wins."""
 
-    shares: tuple[float, ...] = (1.0, 0.5, 0.25, 0.1, 0.03, 0.002)
-    """1 gives all slots one scale."""
+    powers: tuple[float, ...] = (0.0, 0.25, 0.5, 0.7, 0.85, 1.0)
+    """Of each slot's share of the largest reach. 0 gives all slots one scale, and 1 each its own."""
+    least_share: float = 0.002
     margins: tuple[float, ...] = (1.0, 0.88, 0.75, 0.62, 0.5, 0.35, 1.15, 1.3, 1.5, 2.0)
 
 
@@ -55,11 +56,10 @@ def choose_ranges(
     evidence: Evidence, freedom: Freedom, weight_noise: Callable[[Floats], float]
 ) -> tuple[Floats, Floats]:
     """Each slot's low and high. `weight_noise` is the error in the readers' weights, given the scales."""
-    shares, margins = np.array(freedom.shares, np.float32), np.array(freedom.margins, np.float32)
-    below, above = (_Side(evidence, sign, shares, margins) for sign in (-1, 1))
+    below, above = (_Side(evidence, sign, freedom) for sign in (-1, 1))
     down, up = (side.reaches(np.ones(evidence.highs.shape[1], bool)) for side in (below, above))
     steps = (down[:, :, None] + up[:, None]).astype(float) / 255
-    costs = np.square(steps) @ (evidence.importance * evidence.busy) / 12
+    costs = np.square(steps) @ (evidence.importance * evidence.rounding) / 12
     # Dealing the samples out by size keeps a rare kind from ending up on one side only.
     ranks = (evidence.importance @ np.square(evidence.highs - evidence.lows)).argsort(kind="stable").argsort()
     halves = ranks % 2 == 0, ranks % 2 == 1
@@ -69,10 +69,10 @@ def choose_ranges(
         # A peak in one sample alone is clipped by every candidate of the other half, so it tips none of them.
         whole = np.ones(len(ranks), bool)
         costs += below.clipping(whole, whole)[:, :, None] + above.clipping(whole, whole)[:, None]
-    if len(shares) > 1:
-        for share, cost in enumerate(costs):
+    if len(freedom.powers) > 1:
+        for power, cost in enumerate(costs):
             lower, upper = np.unravel_index(cost.argmin(), cost.shape)
-            cost += weight_noise((down[share, lower] + up[share, upper]) / 255)
+            cost += weight_noise((down[power, lower] + up[power, upper]) / 255)
     best, lower, upper = np.unravel_index(costs.argmin(), costs.shape)
     return evidence.centre - down[best, lower], evidence.centre + up[best, upper]
 
@@ -80,15 +80,16 @@ def choose_ranges(
 class _Side:
     """Distances from the centre in one direction."""
 
-    def __init__(self, evidence: Evidence, sign: int, shares: Floats, margins: Floats) -> None:
-        self._evidence, self._sign, self._shares, self._margins = evidence, sign, shares, margins
+    def __init__(self, evidence: Evidence, sign: int, freedom: Freedom) -> None:
+        self._evidence, self._sign, self._least_share = evidence, sign, freedom.least_share
+        self._powers, self._margins = (np.array(x, np.float32) for x in (freedom.powers, freedom.margins))
         self._centre = evidence.centre.astype(np.float32)[:, None]
         ends = np.ascontiguousarray(evidence.highs if sign > 0 else evidence.lows)
         self._peaks = np.maximum(sign * (ends - self._centre), 0)
         self._limit = np.maximum(sign * (evidence.limits[sign > 0] - evidence.centre), 0)
 
     def reaches(self, bins: Array) -> Floats:
-        """Shares × margins × slots."""
+        """Powers × margins × slots."""
         peaks = np.sort(self._peaks.compress(bins, axis=1))
         # A freak sample is reached, but gets no margin on top.
         highest, usual = (self._lifted(peaks[:, at]) for at in (-1, -1 - int(_FREAKS * peaks.shape[1])))
@@ -99,13 +100,15 @@ class _Side:
     def _lifted(self, own: Floats) -> Floats:
         if self._sign > 0:
             own = np.maximum(own, np.minimum(self._evidence.least_reach, own.max()))
-        return np.asarray(np.maximum(own, own.max() * self._shares[:, None, None]))
+        largest = own.max()
+        shares = np.maximum(own / (largest or 1), self._least_share)
+        return np.asarray(largest * shares ** self._powers[:, None, None])
 
     def clipping(self, fit: Array, check: Array) -> Floats:
-        """Shares × margins. The kept values miss the rarest peaks, and the peaks miss the common values."""
+        """Powers × margins. The kept values miss the rarest peaks, and the peaks miss the common values."""
         evidence, peaks = self._evidence, self._peaks.compress(check, axis=1)
         if not peaks.any():
-            return np.zeros((len(self._shares), len(self._margins)))
+            return np.zeros((len(self._powers), len(self._margins)))
         reaches = self.reaches(fit)
         samples = np.resize(check, evidence.values.shape[1])
         values = evidence.values.compress(samples, axis=1).reshape(len(peaks), -1)
