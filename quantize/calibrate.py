@@ -1,12 +1,12 @@
 """A first, cheap look at a graph's values, for the choices that come before lowering."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from kpuc.data.samples import Samples
-from kpuc.quantize.extremes import LEAST_CHANNELS, extreme_samples, loudness, output_ends
+from kpuc.quantize.extremes import LEAST_CHANNELS, answers_are_rare, extreme_samples, loudness, output_ends
 from kpuc.quantize.gradients import gradients, output_seeds
 from kpuc.quantize.streams import steady_arithmetic
 from kpuc.toolchain.ir.arrays import FLOAT_BYTES, Array, Floats
@@ -22,7 +22,8 @@ _CHEAP_ELEMENTS = 8_000_000
 _KEPT_BYTES = 320 << 20
 # Noise below 35 dB is worth less and less time.
 _HARMLESS_NOISE = 10**-3.5
-_FEW_VALUES, _FREE_ROUNDINGS = 512, 0.2
+# A product errs as if its operand, at the largest gate, were rounded to this share of its own step.
+_PRODUCT_STEP = 0.6
 
 _Values = Mapping[Layer, Array]
 
@@ -58,7 +59,9 @@ def calibrate(graph: Graph, samples: Samples, *, thorough: bool = False) -> Stat
         # Only a thorough look pays for running samples again.
         probed = usual if thorough else [i for i in usual if i in kept] or usual[:1]
         runs = (kept.pop(i) if i in kept else dict(values(graph, samples.batch([i]))) for i in probed)
-        harm = _sensitivities(graph, runs, [outputs[index] for index in usual])
+        parts, outputs = [output_parts(y) for y in graph.outputs], [outputs[index] for index in usual]
+        harm = _sensitivities(graph, runs, output_seeds(parts, outputs))
+        rare = thorough and answers_are_rare(parts, outputs)
     statistics: dict[Layer, ChannelRanges] = {}
     for layer in graph.layers:
         low, high = (
@@ -67,30 +70,31 @@ def calibrate(graph: Graph, samples: Samples, *, thorough: bool = False) -> Stat
         )
         widths = _likely_widths(low, high, layer.size // max(len(low), 1))
         sensitivity = harm.get(layer, np.zeros(len(low)))
-        statistics[layer] = ChannelRanges(low, high, widths, sensitivity, layer in feeding)
+        statistics[layer] = ChannelRanges(low, high, widths, sensitivity, layer in feeding, rare)
     statistics = _with_product_noise(statistics)
     noise = sum(each.rounding_noise() for layer, each in statistics.items() if is_rounded(graph, layer))
     unit = (noise + _HARMLESS_NOISE) / ROUNDINGS_IN_ALL
     return {layer: replace(each, sensitivity=each.sensitivity / unit) for layer, each in statistics.items()}
 
 
-def free_margins(statistics: Statistics) -> dict[str, float]:
-    """By name, for small tensors: how much wider their ranges can be at next to no cost to the outputs.
-
-    The samples show few of their values, so other input often goes further.
-    """
-    return {
-        layer.tensor: float(np.sqrt(1 + _FREE_ROUNDINGS / max(each.rounding_noise(), 1e-9)))
-        for layer, each in statistics.items()
-        if layer.tensor and layer.size <= _FEW_VALUES
-    }
+def _with_product_noise(statistics: Statistics) -> dict[Layer, ChannelRanges]:
+    """A product of codes errs in proportion to its operands' steps, however small its own range is."""
+    result = dict(statistics)
+    for layer, own in statistics.items():
+        if not (isinstance(layer, Binary) and layer.op == "mul" and len(layer.shape) == 4):
+            continue
+        gate, x = sorted(layer.inputs, key=lambda each: each.size)
+        gates = statistics[gate]
+        if x.shape == layer.shape and not isinstance(gate, Constant) and len(gates.low) in (1, len(own.low)):
+            added = own.sensitivity * np.square(_PRODUCT_STEP * np.maximum(-gates.low, gates.high))
+            result[x] = replace(result[x], sensitivity=result[x].sensitivity + added)
+    return result
 
 
 def _sensitivities(
-    graph: Graph, runs: Iterable[_Values], outputs: Sequence[Sequence[Array]]
+    graph: Graph, runs: Iterable[_Values], seeds: Iterator[list[Floats]]
 ) -> dict[Layer, Floats]:
     """The outputs' noise-to-signal ratio for a unit of white noise in each channel (Hutchinson's way)."""
-    seeds = output_seeds([output_parts(y) for y in graph.outputs], outputs)
     totals: dict[Layer, Floats] = {}
     count = 0
     for found in runs:
@@ -115,19 +119,3 @@ def _by_channel(value: Array) -> Array:
     if value.ndim < 3 or not value.size:
         return value.reshape(value.shape[2] if value.ndim > 2 else 1, -1 if value.size else 0)
     return value.swapaxes(0, 2).reshape(value.shape[2], -1)
-
-
-_PRODUCT_STEP = 0.6
-
-
-def _with_product_noise(statistics: Statistics) -> dict[Layer, ChannelRanges]:
-    """A product of codes errs in proportion to its operands' steps, however small its own range is."""
-    result = dict(statistics)
-    for layer, own in statistics.items():
-        if isinstance(layer, Binary) and layer.op == "mul" and len(layer.shape) == 4:
-            gate, x = sorted(layer.inputs, key=lambda each: each.size)
-            if x.shape == layer.shape and not isinstance(gate, Constant) and len(statistics[gate].low) in (1, len(own.low)):
-                reach = np.maximum(-statistics[gate].low, statistics[gate].high)
-                added = own.sensitivity * np.square(_PRODUCT_STEP * reach)
-                result[x] = replace(result[x], sensitivity=result[x].sensitivity + added)
-    return result

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from kpuc.toolchain.ir.arrays import Array, Floats
+from kpuc.toolchain.ir.parts import Part
 
 LEAST_CHANNELS = 4
 """With fewer, a tensor cannot show whether a peak is broad."""
@@ -52,6 +53,17 @@ def extreme_samples(
         extreme &= ~(peaks > rise * np.median(peaks))
     found: list[int] = np.flatnonzero(extreme).tolist()
     return found if len(found) <= len(worst) // 4 else []
+
+
+def answers_are_rare(parts: Sequence[Sequence[Part]], outputs: Sequence[Sequence[Array]]) -> bool:
+    """Whether some part of an output owes its size to a few of the samples. `outputs` are by sample."""
+    for own, output in zip(parts, zip(*outputs, strict=True), strict=True):
+        rows = np.nan_to_num(np.array(output, float).reshape(len(output), -1), posinf=0, neginf=0)
+        for values in [rows[:, part.cells] for part in own] or [rows]:
+            energies = np.vecdot(values, values)
+            if energies.sum() ** 2 < (1 - _USUAL_QUANTILE) * len(energies) * (energies @ energies):
+                return True
+    return False
 
 
 def _over_usual(levels: Floats, quantile: float) -> Floats:

@@ -125,7 +125,12 @@ class Fitter:
             return Transfer(grid.scale, grid.zero, IDENTITY)
         sums = self._observer.observations[step].kept[used]
         gain, offset, segments = curve_transfer(
-            step.curve, float(grid.scale[0]), float(grid.zero[0]), sums, importance[used], fitted=self._techniques.fitted_tables
+            step.curve,
+            float(grid.scale[0]),
+            float(grid.zero[0]),
+            sums,
+            importance[used],
+            fitted=self._techniques.fitted_tables,
         )
         return Transfer(np.full(len(used), gain), np.full(len(used), offset), segments)
 

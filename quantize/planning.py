@@ -8,7 +8,9 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from kpuc.quantize.headroom import FreeMargins, with_equal_room
 from kpuc.quantize.observe import Observation, require_finite
+from kpuc.quantize.products import PRODUCT_NOISE
 from kpuc.quantize.ranges import Evidence, Freedom, choose_ranges
 from kpuc.quantize.sharing import NO_SLOT, Sharing
 from kpuc.quantize.techniques import Techniques
@@ -21,19 +23,17 @@ from kpuc.toolchain.program.crossings import CodedInput, Dequantize, Lookup
 from kpuc.toolchain.program.kpu_steps import KpuConv, KpuCurved
 from kpuc.toolchain.program.program import Program
 from kpuc.toolchain.program.sheet_steps import KpuLanes, KpuProduct, KpuSum
-from kpuc.quantize.products import PRODUCT_NOISE
 
 _SAMPLED_ROWS = 32
 # The share of the weights' rounding noise that compensation leaves.
 _WEIGHT_NOISE_LEFT = 0.3
 # What goes to the CPU is mostly scores or about to be pooled, and there the rare peaks are the answer.
 _LEAVING_CAUTION = 200.0
-# A plane has one gate and few codes, so its products' errors add up. This is against random ones, as measured.
+# A plane has one gate and few codes, so its products' errors add up, and harm more than random ones.
 _PRODUCT_HARM = 3.0
 _LEAST_IMPORTANCE = 1e-9
 _LEAST_REACH_DEVIATIONS = 1.0
 _LEAST_TRUSTED_SAMPLES = 8
-_WORTHWHILE_MARGIN = 1.15
 # Of many classes the samples show few, and two logits that are both clipped become a tie.
 _MANY_CLASSES, _LOGIT_MARGIN = 32, 1.25
 # Few or generated samples cannot show how far real input goes. It goes furthest in the scores.
@@ -62,7 +62,7 @@ class SlotRanges:
         sharing: Sharing,
         observations: Mapping[Layer, Observation],
         techniques: Techniques,
-        free_margins: Mapping[str, float],
+        free_margins: FreeMargins,
         *,
         generated: bool,
     ) -> None:
@@ -104,12 +104,14 @@ class SlotRanges:
         slots = slots[used]
         if isinstance(step, KpuCurved) and step.known_range:
             self.low[slots], self.high[slots] = step.known_range
-        elif self._generated and self._is_leaving(step) and (ends := _saturation(step)):
-            self.low[slots], self.high[slots] = ends  # Generated pictures hold nothing to detect.
+        elif self._generated and self._is_leaving(step) and (limits := _saturation(step)):
+            self.low[slots], self.high[slots] = limits  # Generated pictures hold nothing to detect.
         else:
             variance = _variance(evidence.values)
             noise = partial(_weight_noise, readers, slots, variance)
-            self.low[slots], self.high[slots] = choose_ranges(evidence, self._freedom(step, seen), noise)
+            ends = choose_ranges(evidence, self._freedom(step, seen), noise)
+            margin = self._free_margins.before_rare_answers.get(step.tensor)
+            self.low[slots], self.high[slots] = with_equal_room(*ends, evidence, margin) if margin else ends
             if seen.cells == 1 and self._is_logit[self._sharing.read_together[slots]].all():
                 reach = _LOGIT_MARGIN * (evidence.highs - evidence.centre[:, None]).max()
                 self.high[slots] = np.maximum(
@@ -160,7 +162,7 @@ class SlotRanges:
             freedom = _GENERATED_LEAVING if self._is_leaving(step) else _GENERATED
         elif len(seen.lows) < _LEAST_TRUSTED_SAMPLES:
             freedom = _FEW_SAMPLES
-        elif (free := min(self._free_margins.get(step.tensor, 1), max(freedom.margins))) > _WORTHWHILE_MARGIN:
+        elif free := min(self._free_margins.of_small.get(step.tensor, 0), max(freedom.margins)):
             freedom = replace(freedom, margins=(free, *(each for each in freedom.margins if each > free)))
         if isinstance(step, CodedInput):
             # Planes with scales of their own have unlike units.

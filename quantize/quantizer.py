@@ -9,6 +9,7 @@ from kpuc.data.samples import Samples
 from kpuc.quantize.fitting import Fitter
 from kpuc.quantize.grid import Grid
 from kpuc.quantize.grid_choice import find_input_grid, solve_grids
+from kpuc.quantize.headroom import FreeMargins
 from kpuc.quantize.observe import Ends, Observer
 from kpuc.quantize.planning import SlotRanges
 from kpuc.quantize.program import QuantizedProgram
@@ -37,13 +38,12 @@ def quantize(
     generated: bool = False,
     carries_planes: bool = False,
     techniques: Techniques = ALL_TECHNIQUES,
-    margins: Mapping[str, float] | None = None,
+    margins: FreeMargins | None = None,
 ) -> QuantizedProgram:
     """Ranges come from all samples but the extreme ones. Weights are then fitted on as many of them as pay.
 
     `input_grids` has the CodedInputs whose grids are fixed. `progress` is given the work done and its
     total. `generated` says that the samples only resemble the model's real input.
-    `margins` are `free_margins`.
     """
     if not program.coded:
         return QuantizedProgram(program=program)
@@ -78,7 +78,7 @@ def quantize(
             del observer
             sharing, observer = _observed(program, usual, input_grids, lambda _: None, ends)
         plan = SlotRanges(
-            program, sharing, observer.observations, techniques, margins or {}, generated=generated
+            program, sharing, observer.observations, techniques, margins or FreeMargins(), generated=generated
         )
         slots = solve_grids(sharing, plan, _fixed_grids(program, observer, input_grids))
         fitter = Fitter(program, sharing, observer, slots, plan.importance, techniques)

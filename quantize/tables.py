@@ -104,13 +104,12 @@ def rectifier_transfer(rectifier: Rectifier, scale: Floats, zero: Floats) -> Tra
 def curve_transfer(
     curve: Expr, scale: float, zero: float, sums: Floats, importance: Floats, *, fitted: bool
 ) -> tuple[float, float, Segments]:
-    """The gain, offset and segments of a layer with one grid. `sums` are some of those that occur."""
+    """The gain, offset and segments of a layer with one grid. `sums` are channels × samples × some cells."""
     if (bounds := curve.clamp_bounds()) is not None:
         low, high = (int(code) for code in np.rint(np.clip(np.array(bounds) / scale + zero, 0, 255)))
         return 1 / scale, zero, joined([low, max(high, low + 1)], [low, high])
-    planes = _typical_planes(sums, importance)
-    low, high = float(sums.min()), float(sums.max())
-    points, weights, span = _points(planes, low, high, fitted=fitted)
+    typical = _typical_sums(sums, importance)
+    points, weights, span = _points(typical, float(sums.min()), float(sums.max()), fitted=fitted)
     codes = _ideal_codes(curve, points, scale, zero)
     sign = -1 if codes[-1] - codes[0] < -0.5 * np.abs(np.diff(codes)).sum() else 1
     gain, middle = sign * 255 / span, float(points[len(points) // 2])
@@ -118,13 +117,13 @@ def curve_transfer(
     return gain, -middle * gain, segments
 
 
-def _typical_planes(sums: Floats, importance: Floats) -> Floats:
-    """Planes × cells. Each channel is drawn about as often as it matters."""
+def _typical_sums(sums: Floats, importance: Floats) -> Floats:
+    """Sorted. Each channel is drawn about as often as it matters."""
     _, samples, cells = sums.shape
     count = min(max(_FITTED_VALUES // cells, 1), _MOST_PLANES)
     shares = (importance + _LEAST_IMPORTANCE * importance.mean()).cumsum()
     channels = np.searchsorted(shares, (np.arange(count) + 0.5) / count * shares[-1])
-    return np.asarray(sums[channels, np.arange(count) % samples])
+    return np.sort(sums[channels, np.arange(count) % samples], axis=None).astype(float)
 
 
 def fit_segments(points: Floats, codes: Floats, weights: Floats) -> Segments:
@@ -170,9 +169,8 @@ def _cheapest_path(costs: Floats, before: Floats, after: Floats) -> Ints:
     return np.array(path[::-1])
 
 
-def _points(planes: Floats, low: float, high: float, *, fitted: bool) -> tuple[Floats, Floats, float]:
+def _points(seen: Floats, low: float, high: float, *, fitted: bool) -> tuple[Floats, Floats, float]:
     """Sums at which to compare a table with its curve, how much each counts, and the span of those seen."""
-    seen = np.sort(planes, axis=None).astype(float)
     span = max(high - low, 1e-4 * abs(high), 1e-9)
     quantiles = seen[np.linspace(0, len(seen) - 1, _QUANTILES).astype(int)]
     wide = np.linspace(low - 4 * span, high + 4 * span, _EVEN_POINTS // 2)

@@ -12,6 +12,8 @@ from kpuc.toolchain.ir.layers import Binary, ChannelAffine, Constant, Conv, Curv
 
 ROUNDINGS_IN_ALL = 50
 """Noise is counted in *roundings*. This many are what the outputs get if each tensor is rounded just once."""
+FREE_ROUNDINGS = 0.2
+"""What a tensor may add to that for range beyond what the samples show."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,8 @@ class ChannelRanges:
     """The roundings that the outputs get from errors of unit variance in each channel."""
     feeds_conv: bool
     """Whether a convolution comes after it, so that it has to be in 8 bits wherever it is computed."""
+    answers_are_rare: bool = False
+    """Whether few samples had an answer, such as a face. Real input then goes well past these ranges."""
 
     def rounding_noise(self, widths: Floats | None = None) -> float:
         """In roundings, on 8-bit grids of these widths or else of its own."""

@@ -16,8 +16,8 @@ from kpuc.emitters.emit.kmodel import Emitted, emit
 from kpuc.emitters.kmodel.file import read_kmodel
 from kpuc.emitters.sidecar import InputNote, OutputNote, Sidecar, sha256
 from kpuc.heads.layout import Layout
-from kpuc.quantize.calibrate import free_margins
 from kpuc.quantize.grid import Grid
+from kpuc.quantize.headroom import free_margins
 from kpuc.quantize.program import QuantizedProgram
 from kpuc.quantize.quantizer import quantize
 from kpuc.toolchain.errors import FitError, ModelError

@@ -18,7 +18,7 @@ def fitted(curve, spread, *, fit=True):
     low, high = curve(sums).min(), curve(sums).max()
     scale = (high - low) / 254
     zero = np.ceil(-low / scale)
-    gain, offset, segments = curve_transfer(curve, scale, zero, sums, fitted=fit)
+    gain, offset, segments = curve_transfer(curve, scale, zero, sums[None, None], np.ones(1), fitted=fit)
     v = np.rint((fresh * gain + offset) * UNITS).astype(np.int64)
     return encode_table(segments, UNITS), v, np.clip(curve(fresh) / scale + zero, 0, 255)
 

@@ -15,7 +15,7 @@ from kpuc.toolchain.ir.rectifiers import as_rectifier
 from kpuc.toolchain.lowering.quotes import Quotes
 from kpuc.toolchain.rewrites.plane_costs import PlaneCosts, PlaneQuote, layers_per_group, least_layer_us
 from kpuc.toolchain.rewrites.planes import Group, curve_of, in_groups, maker_of
-from kpuc.toolchain.statistics import ChannelRanges, Statistics, is_rounded
+from kpuc.toolchain.statistics import FREE_ROUNDINGS, ChannelRanges, Statistics, is_rounded
 
 _MOST_GROUPS = 8
 _PLANE_COUNTS = (2, 3, 4)
@@ -51,7 +51,9 @@ def split_by_range(graph: Graph, statistics: Statistics, quotes: Quotes, *, plan
         if divisible and not as_rectifier(curve_of(layer)):
             layers = sum(map(layers_per_group, (maker, *graph.readers[layer])))
             found = [Group(each) for each in _like_ranges(ranges, multiple, layer_roundings * layers)]
-        if planes and ranges.rounding_noise() > 2 * layer_roundings and (quote := costs.of(layer, maker)):
+        # Before a rare answer, a quiet tensor is better served by room above its peaks than by finer steps.
+        least_noise = max(2 * layer_roundings, FREE_ROUNDINGS * ranges.answers_are_rare)
+        if planes and ranges.rounding_noise() > least_noise and (quote := costs.of(layer, maker)):
             most_lines = (
                 _MOST_PASSING_LINES if all(map(_shrinks_each_channel, graph.readers[layer])) else _MOST_LINES
             )
@@ -166,13 +168,11 @@ def _ends(low: Floats, high: Floats, count: int, *, signed: bool) -> Floats:
 
     They are equally long, since the longest would set the step of its readers' weights.
     """
-
-    def outwards(stretches: int) -> Floats:
-        return np.arange(1, stretches + 1) / stretches
-
     if not signed:
-        return np.column_stack([low, high[:, None] * outwards(count)])
+        return np.column_stack([low, _outwards(high, count)])
     below = int(np.clip(round(count * low.sum() / (low.sum() - high.sum())), 1, count - 1))
-    return np.column_stack(
-        [low[:, None] * outwards(below)[::-1], 0 * low, high[:, None] * outwards(count - below)]
-    )
+    return np.column_stack([_outwards(low, below)[:, ::-1], 0 * low, _outwards(high, count - below)])
+
+
+def _outwards(reach: Floats, stretches: int) -> Floats:
+    return reach[:, None] * (np.arange(1, stretches + 1) / stretches)

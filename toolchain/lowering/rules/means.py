@@ -24,7 +24,8 @@ from kpuc.toolchain.program.kpu_steps import KpuCurved
 # A kernel reaches one cell further with each layer, so longer sides are better halved first.
 MOST_SIDE = 32
 _KERNEL_SIDE = 3
-TM, SH = 1.2, 1
+# A range reaches a little past the values that a few samples show.
+_MEAN_MARGIN = 1.2
 _MOST_KERNELS_SIDE = 14
 _MOST_SUMMED_SIDE = 14
 
@@ -59,7 +60,7 @@ def mean_noise(b: Builder, mean: Reduce, x: Map | None) -> MeanNoise:
         return MeanNoise()
     own, widths = means.rounding_noise(), _grid_widths(x, maps.widths)
     on_map_grids = means.rounding_noise(widths)
-    factor = min(float(np.max(np.maximum(-means.low, means.high) / widths)) * TM, 1.0)
+    factor = min(float(np.max(np.maximum(-means.low, means.high) / widths)) * _MEAN_MARGIN, 1.0)
     return MeanNoise(on_map_grids, own, 0.0 if means.feeds_conv else own, max(on_map_grids * factor**2, own))
 
 
@@ -95,7 +96,7 @@ def whole_means(b: Builder, x: Map, noise: MeanNoise) -> Map:
     def on_sheets() -> Map:
         ones = np.ones(len(x.planes), np.float32)
         # The shorter axis went first, so these grids are nearer the map's.
-        roundings = (noise.on_line_grids * noise.on_map_grids) ** 0.5 * (1 + _blend_roundings(length) / 2) * SH
+        roundings = (noise.on_line_grids * noise.on_map_grids) ** 0.5 * (1 + _blend_roundings(length) / 2)
         extra = max(roundings - noise.on_own_grids, 0.0) + noise.of_result
         return _means_along(b, scaled(b, lines, ones, 0 * ones), index, extra)
 
@@ -177,7 +178,7 @@ def _along_one_axis(length: int) -> list[Ints]:
     joins, run = {}, length
     while run > 1:
         joins[run // 2], run = run, _side_run(run)
-    layers = []
+    layers: list[Ints] = []
     for reach in range(1, length // 2 + 1):
         before, after = (1, 2) if layers else (0, 0)
         weights = np.zeros((3, after + 1, 3), np.int64)
