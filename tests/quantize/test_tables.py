@@ -34,6 +34,24 @@ def test_a_table_errs_little_more_than_rounding_does(curve, spread):
     assert error(curve, spread) < 0.6
 
 
+@pytest.mark.parametrize(("spread", "zero"), [(1, 8), (3, 3), (8, 1)])
+def test_hard_swish_is_exactly_zero_far_to_the_left(spread, zero):
+    table, v, _ = fitted(HARD_SWISH, spread)
+    assert activate(table, np.array([v.min(), 2 * v.min()])).tolist() == [zero, zero]
+
+
+def test_a_table_is_finest_where_the_important_channel_lies():
+    sums = np.random.default_rng(0).normal([[[-2]], [[3]]], 0.5, (2, 8, 500))
+    scale, zero = 1 / 255, 0
+
+    def first_channels_error(*importance):
+        curve = apply("sin", 4 * X) / 16 + X / 12 + 0.4
+        gain, offset, segments = curve_transfer(curve, scale, zero, sums, np.array(importance), fitted=True)
+        return np.std(segments.codes(sums[0] * gain + offset) - curve(sums[0]) / scale)
+
+    assert first_channels_error(1, 0.01) < 0.7 * first_channels_error(0.01, 1)
+
+
 def test_a_curve_that_falls_far_is_followed_within_a_code():
     assert error(apply("abs", X), 2) < 0.8
     assert error(apply("square", X), 2) < 0.8
