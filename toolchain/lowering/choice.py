@@ -9,7 +9,7 @@ from kpuc.toolchain.ir.layers import Conv
 from kpuc.toolchain.ir.moves import Move
 from kpuc.toolchain.lowering.fallback import on_cpu
 from kpuc.toolchain.lowering.machinery.builder import Builder, Unavailable
-from kpuc.toolchain.lowering.machinery.fusing import labelled
+from kpuc.toolchain.lowering.machinery.fusing import labelled, with_roundings
 from kpuc.toolchain.lowering.machinery.maps import Map
 from kpuc.toolchain.lowering.machinery.values import Value
 from kpuc.toolchain.lowering.outlook import Outlook
@@ -48,8 +48,9 @@ class Choice:
         return (on_kpu, None) if kpu_cost <= self._cost(value) else (value, _CPU_IS_CHEAPER)
 
     def _on_cpu(self) -> Value:
-        prefer_codes = self.outlook.prefers_codes(self.layer, self.operands)
-        return on_cpu(self.b, self.layer, self.operands, prefer_codes=prefer_codes)
+        roundings = self.outlook.roundings_in_codes(self.layer)
+        prefer_codes = not roundings and self.outlook.prefers_codes(self.layer, self.operands)
+        return on_cpu(self.b, self.layer, self.operands, prefer_codes=prefer_codes, roundings=roundings)
 
     def _kpu_options(self) -> tuple[list[tuple[float, Value]], str]:
         """The ways that apply, with their costs, and why another did not."""
@@ -65,6 +66,7 @@ class Choice:
                 obstacle = obstacle or (error.reason if isinstance(error, Inexpressible) else str(error))
                 continue
             if isinstance(result, Map):
+                result = with_roundings(result, self.outlook.roundings_in_codes(layer))
                 result = Value(layer.shape, result if isinstance(layer, Move) else labelled(result, layer))
             options.append((self._cost(result), result))
         return options, obstacle

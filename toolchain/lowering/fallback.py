@@ -12,8 +12,13 @@ from kpuc.toolchain.program.crossings import Lookup
 from kpuc.toolchain.program.program import Inexpressible
 
 
-def on_cpu(b: Builder, layer: Layer, operands: Sequence[Value], *, prefer_codes: bool) -> Value:
-    """In floats, or on codes where the layer allows it: whichever is preferred and the runtime has."""
+def on_cpu(
+    b: Builder, layer: Layer, operands: Sequence[Value], *, prefer_codes: bool, roundings: float = 0.0
+) -> Value:
+    """In floats, or on codes where the layer allows it: whichever is preferred and the runtime has.
+
+    A table of codes is charged with `roundings`.
+    """
 
     def in_floats() -> Value:
         step = b.on_cpu(layer.with_inputs([x.as_floats(b) for x in operands]), coded=False)
@@ -24,7 +29,8 @@ def on_cpu(b: Builder, layer: Layer, operands: Sequence[Value], *, prefer_codes:
 
     def by_table(curve: Curve) -> Value:
         x = operands[0].as_codes(b)
-        return Value(curve.shape, Lookup(x=x, function=curve.function, origin=b.origin, tensor=curve.tensor))
+        step = Lookup(x=x, function=curve.function, roundings=roundings, origin=b.origin, tensor=curve.tensor)
+        return Value(curve.shape, step)
 
     if not b.target.quantized or any(isinstance(x.home, Constant) for x in operands) or not layer.size:
         return in_floats()

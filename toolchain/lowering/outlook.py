@@ -4,18 +4,18 @@ from collections.abc import Mapping, Sequence
 
 from kpuc.toolchain.ir.graph import Graph
 from kpuc.toolchain.ir.layer import Layer
-from kpuc.toolchain.ir.layers import (
-    Curve,
-)
+from kpuc.toolchain.ir.layers import Curve, Reduce
 from kpuc.toolchain.ir.moves import Move, Reshape
 from kpuc.toolchain.lowering.machinery.values import Value
 from kpuc.toolchain.lowering.rules.table import kpu_rule
-from kpuc.toolchain.statistics import ChannelRanges
+from kpuc.toolchain.statistics import ROUNDINGS_IN_ALL, ChannelRanges
 
 # Channels may share a grid if each spans at least this much of their common range.
 _ALIKE_SHARE = 0.7
 # In layers. A residual block is shorter, and a skip connection longer.
 _LONG_WAIT = 10
+# Most squares fall on the first few codes, so a small variance is lost, and a norm then divides by it.
+_SUMMED_SQUARE_ROUNDINGS = ROUNDINGS_IN_ALL / 2
 
 
 class Outlook:
@@ -40,6 +40,14 @@ class Outlook:
         """Whether one of its readers can run only on the CPU, in floats."""
         readers = self._graph.readers[layer]
         return any(kpu_rule(reader).ways is None and not isinstance(reader, Move) for reader in readers)
+
+    def roundings_in_codes(self, layer: Layer) -> float:
+        """The noise that it adds in 8 bits, beyond that of any other tensor."""
+        is_square = isinstance(layer, Curve) and layer.function.op == "square"
+        is_summed = any(
+            isinstance(x, Reduce) and x.kind in ("sum", "mean") for x in self._graph.readers[layer]
+        )
+        return _SUMMED_SQUARE_ROUNDINGS if is_square and is_summed else 0.0
 
     def waits_long(self, x: Layer, reader: Layer) -> bool:
         return self._positions[reader] - self._positions[x] > _LONG_WAIT

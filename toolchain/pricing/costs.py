@@ -5,6 +5,7 @@ from kpuc.toolchain.ir.layer import Layer
 from kpuc.toolchain.ir.layers import Constant, Input
 from kpuc.toolchain.ir.moves import Reshape
 from kpuc.toolchain.pricing.work import Work, kpu_work, step_work
+from kpuc.toolchain.program.crossings import Lookup
 from kpuc.toolchain.program.kpu_steps import Geometry, KpuLayer, KpuStep
 from kpuc.toolchain.program.program import Program
 from kpuc.toolchain.program.steps import element_bytes
@@ -26,7 +27,7 @@ def program_us(program: Program) -> float:
 def step_cost(step: Layer, target: Target, *, coded: bool) -> float:
     in_working_memory = not isinstance(step, KpuStep | Input | Constant | Reshape)
     working_bytes = step.size * element_bytes(coded=coded) * in_working_memory
-    noise_us = target.us_per_rounding * step.roundings if isinstance(step, KpuLayer) else 0.0
+    noise_us = target.us_per_rounding * step.roundings if isinstance(step, KpuLayer | Lookup) else 0.0
     return _cost(step_work(step, target, coded=coded), target, working_bytes) + noise_us
 
 

@@ -3,6 +3,8 @@
 A *grid* is the scale and zero point that give codes their float meaning. In float these steps change nothing.
 """
 
+from dataclasses import field
+
 from kpuc.toolchain.ir.arrays import Array, Shape
 from kpuc.toolchain.ir.expression import Expr
 from kpuc.toolchain.ir.layer import Layer
@@ -62,6 +64,8 @@ class Lookup(Layer):
 
     x: Layer
     function: Expr
+    roundings: float = field(default=0.0, compare=False)
+    """As a KPU layer's."""
 
     def derive_shape(self) -> Shape:
         return self.x.shape

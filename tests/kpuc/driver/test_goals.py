@@ -111,3 +111,16 @@ def test_only_a_plan_that_is_slow_on_the_kpu_raises_the_price_of_noise(on_cpu):
     assert program_us(program) > 12_500
     priced_us = program.target.us_per_rounding * ROUNDINGS_IN_ALL
     assert priced_us == pytest.approx(2500 if on_cpu else program_us(program), rel=0.25)
+
+
+def test_a_norm_over_few_values_takes_its_variance_in_floats():
+    net = Net()
+    x = net.Relu(net.conv(net.input(1, 3, 8, 8), 16, 1))
+    centred = net.Sub(x, net.GlobalAveragePool(x))
+    variance = net.GlobalAveragePool(net.Mul(centred, centred))
+    normed = net.Mul(centred, net.Reciprocal(net.Sqrt(net.Add(variance, np.float32(1e-3)))))
+    model = net.model(net.conv(normed, 8, 1))
+    contrasts = np.geomspace(0.2, 1, 32).reshape(-1, 1, 1, 1, 1)
+    data = (np.random.default_rng(0).normal(size=(32, 1, 3, 8, 8)) * contrasts).astype(np.float32)
+    (exact,), (found,) = run_onnxruntime(model, [data]), kpuc.build(model, data[:, 0]).run(data[:, 0])
+    assert decibels(exact, found.reshape(exact.shape)) > 20
