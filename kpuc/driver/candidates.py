@@ -29,6 +29,7 @@ THRIFTS = (1, 4, 16, 512)
 _KEPT_SHARE = 0.75
 # Small models lower quickly, and differ most between the formats.
 _QUICK_US = 3000
+_HOPELESS_TIMES = 2
 _MOST_BYTES_PER_WEIGHT, _SMALL_FILE_BYTES = 8, 4096
 
 
@@ -140,6 +141,9 @@ class _Search:
                     f"it would come after {V3_CPU_RUN.most} {V3_CPU_RUN.quantity}, too many for the stack"
                 )
                 self.failures.inexpressible.append(Inexpressible(step, 3, reason))
+            elif not memory.fits_kpu_ram and self._is_hopeless(memory):
+                context = self._context_for(program.target, level)
+                self.failures.oversized.append(Candidate(program, memory, context))
             elif not memory.fits_kpu_ram:
                 self.failures.overflowing.append(memory)
                 if level + 1 < len(SPLITTINGS):
@@ -151,6 +155,11 @@ class _Search:
                 yield Candidate(
                     program, memory, context, stream, self._why_v4 * (program.target.version == 4)
                 )
+
+    def _is_hopeless(self, memory: MemoryMap) -> bool:
+        """Finer splittings save KPU RAM, but make a larger file, and each is slower to plan."""
+        least_bytes = memory.main_bytes if self._from_flash else memory.heap_bytes
+        return self._rooms is not None and least_bytes > _HOPELESS_TIMES * max(self._rooms)
 
     @property
     def _why_v4(self) -> str:

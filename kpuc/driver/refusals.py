@@ -19,6 +19,8 @@ from kpuc.validation.remedies import NO_CAMERA, listed
 
 # Before any lowering, guesses at a file from its weights, and at working memory from the outputs.
 _FILE_PER_WEIGHT, _WORKING_PER_OUTPUT = 1.15, 1.7
+# A file of this many times its weights is mostly small layers, and there are fewer of those for smaller maps.
+_MOSTLY_LAYERS = 3
 _FEWER_WEIGHTS = "use a model with fewer weights."
 
 
@@ -96,7 +98,8 @@ def _short_of_heap(failures: NothingFits, options: BuildOptions) -> _Cause:
         working = least.heap_bytes - held
         parts = f"{held:,} {'to stream its' if least.stream else 'for its weights and'} layers"
         parts += f", {working:,} to work in{_at(least.memory.main_peak)}"
-        need = f"the model needs {least.heap_bytes:,} bytes ({parts})"
+        at_least = "" if least.memory.fits_kpu_ram else "at least "
+        need = f"the model needs {at_least}{least.heap_bytes:,} bytes ({parts})"
     elif failures.output_bytes:
         held, working = _FILE_PER_WEIGHT * weights, _WORKING_PER_OUTPUT * failures.output_bytes
         need = f"the model's outputs alone need {failures.output_bytes:,} bytes"
@@ -107,6 +110,8 @@ def _short_of_heap(failures: NothingFits, options: BuildOptions) -> _Cause:
         need = f"the model's weights alone need {held:,} bytes"
     share = 0.9 * (budget - held) / working if working else 0.0
     remedy = "export the model with a smaller input, or fewer outputs." if share > 0 else _FEWER_WEIGHTS
+    if share <= 0 < weights and held > _MOSTLY_LAYERS * weights:
+        share = 0.9 * (budget - weights) / (held + working - weights)
     remedy += " If your firmware has more memory free, say so with --ram."
     return _Cause(f"{need} of main memory, and the budget is {budget:,}", remedy, share)
 

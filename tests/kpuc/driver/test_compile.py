@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from kpuc.driver import candidates
 from kpuc.driver.compile import compile_graph
 from kpuc.driver.options import BuildOptions
 from kpuc.emitters.kmodel.file import read_kmodel
@@ -164,3 +165,14 @@ def test_a_curve_of_unevenly_normalised_pixels():
     model = net.model(net.Transpose(net.conv(net.Abs(net.input(1, 3, 4, 4)), 3, 1), perm=[0, 1, 3, 2]))
     preprocessing = Preprocessing(mean=(90, 120, 150), std=(30, 50, 70))
     checked_build(model, inputs=pictures(4, 4), preprocessing=preprocessing, version=4, least_db=30)
+
+
+def test_a_model_far_over_the_budget_is_not_split_ever_finer(monkeypatch):
+    net = Net()
+    x = net.Relu(net.conv(net.input(1, 3, 128, 128), 160, 1))
+    model = net.model(net.GlobalAveragePool(net.conv(net.Mul(x, net.Softmax(x, axis=3)), 2)))
+    splittings, lowered = set(), candidates.lowered
+    monkeypatch.setattr(candidates, "lowered", lambda g, c: splittings.add(c.splitting) or lowered(g, c))
+    with pytest.raises(FitError, match=r"needs at least [\d,]+ bytes .* of main memory"):
+        build(model, ram_bytes=1 << 20)
+    assert len(splittings) == 1
