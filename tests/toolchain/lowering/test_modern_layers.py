@@ -17,6 +17,7 @@ from kpuc.toolchain.ir.moves import Nearest
 from kpuc.toolchain.patterns import SHEET_VIEWS, Pattern
 from kpuc.toolchain.program.crossings import Dequantize, Quantize
 from kpuc.toolchain.program.kpu_steps import KpuLayer, Upload
+from kpuc.toolchain.program.sheet_steps import KpuSum
 from kpuc.validation.precedent import find_patterns
 from tests.support.builds import build, checked_build, steps
 from tests.support.onnx_nets import Net
@@ -186,3 +187,12 @@ def test_a_qvga_unet_of_16_channels_fits():
         x = block(net.Concat(x, skips.pop(), axis=1), channels)
     plan = planned(import_model(net.model(net.conv(x, 2, 1))), BuildOptions(), None, blind=True)
     assert not [step for step in plan.candidate.program.layers if isinstance(step, Conv)]
+
+
+def test_a_mean_of_more_channels_than_a_layer_takes_is_read_in_parts(monkeypatch):
+    # At the highest price on memory, the means are left in one tensor.
+    monkeypatch.setattr("kpuc.driver.planning.THRIFTS", (512,))
+    net = Net()
+    x = net.GlobalAveragePool(net.Relu(net.conv(net.input(1, 3, 4, 4), 1280, 1)))
+    built = checked_build(net.model(net.conv(x, 40, 1)), version=3)
+    assert any(step.shape[0] == 1280 for step in steps(built, KpuSum))

@@ -143,7 +143,8 @@ class _Site:
         for spans in batches:
             joined = joined_source(self.b, spans, self.x.extents, outputs, self.row_offset)
             positions = np.full(len(self.x.planes), UNUSED)
-            here = {channel: plane for channel, plane in needed.items() if plane.tensor in joined.bases}
+            read = dict(spans)
+            here = {at: plane for at, plane in needed.items() if plane.channel in read.get(plane.tensor, ())}
             positions[list(here)] = joined.positions(here.values())
             source, positions = without_gaps(
                 self.b, joined.step, positions, outputs, linear.weights.shape[-1]

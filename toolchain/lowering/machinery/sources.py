@@ -7,7 +7,7 @@ import numpy as np
 
 from kpuc.toolchain.chip import CHANNELS
 from kpuc.toolchain.ir.arrays import Ints, Pair, as_slice
-from kpuc.toolchain.lowering.machinery.builder import Builder
+from kpuc.toolchain.lowering.machinery.builder import Builder, Unavailable
 from kpuc.toolchain.lowering.machinery.copies import plain_copy
 from kpuc.toolchain.lowering.machinery.downloads import download
 from kpuc.toolchain.lowering.machinery.frames import Axis
@@ -31,6 +31,11 @@ def source_batches(b: Builder, planes: Sequence[Plane]) -> Iterator[list[Span]]:
             if b.may(Pattern.NEIGHBOURS)
             else Span(tensor, range(used[0], used[-1] + 1))
         )
+        while span.slots > CHANNELS.most:
+            if not b.may(Pattern.CHANNEL_RANGE):
+                raise Unavailable("it reads more channels of one map than a layer takes")
+            yield [Span(tensor, span.channels[: CHANNELS.most])]
+            span = Span(tensor, span.channels[CHANNELS.most :])
         if sum(each.slots for each in (*batch, span)) > CHANNELS.most:
             yield batch
             batch = []
