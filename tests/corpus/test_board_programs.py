@@ -106,6 +106,14 @@ def test_small_models(corpus, name, firmware, remarks, tmp_path):
     assert run_everything(model, firmware, tmp_path) == remarks
 
 
+def test_a_large_picture_leaves_the_enlarged_heap_room_for_slices_of_an_output(corpus, tmp_path):
+    micropython()
+    facts = corpus_facts(corpus)["yunet_320"]
+    model = kpuc.build(facts["path"], firmware="maixpy", **build_keywords(corpus, facts))
+    remarks = run_everything(model, "maixpy", tmp_path)
+    assert remarks == ["camera", "LCD", "the example needs a larger Python heap"]
+
+
 def test_the_tutorial_detector_runs_from_flash(corpus, tmp_path):
     micropython()
     facts = corpus_facts(corpus)["keras_yolov2"]
