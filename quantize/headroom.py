@@ -29,10 +29,11 @@ def free_margins(statistics: Statistics) -> FreeMargins:
         margin = float(np.sqrt(1 + FREE_ROUNDINGS / max(each.rounding_noise(), 1e-9)))
         if not layer.tensor or margin <= _WORTHWHILE_MARGIN:
             continue
-        if layer.size <= _FEW_VALUES and not (each.answers_are_rare and len(each.low) < layer.size):
-            small[layer.tensor] = margin
-        elif each.answers_are_rare:
+        is_small, is_map = layer.size <= _FEW_VALUES, len(each.low) < layer.size
+        if each.answers_are_rare and (is_map or not is_small):
             rare[layer.tensor] = margin
+        elif is_small:
+            small[layer.tensor] = margin
     return FreeMargins(small, rare)
 
 

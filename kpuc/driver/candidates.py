@@ -135,14 +135,13 @@ class _Search:
             if program is None:
                 queue += self._priced(option)
                 continue
-            memory = plan_memory(program)
+            memory, context = plan_memory(program), self._context_for(program.target, level)
             if (step := memory.overflows_stack) is not None:
                 reason = (
                     f"it would come after {V3_CPU_RUN.most} {V3_CPU_RUN.quantity}, too many for the stack"
                 )
                 self.failures.inexpressible.append(Inexpressible(step, 3, reason))
             elif not memory.fits_kpu_ram and self._is_hopeless(memory):
-                context = self._context_for(program.target, level)
                 self.failures.oversized.append(Candidate(program, memory, context))
             elif not memory.fits_kpu_ram:
                 self.failures.overflowing.append(memory)
@@ -151,7 +150,6 @@ class _Search:
             else:
                 self._first_levels[program.target.version, program.target.patterns] = level
                 stream = planned_stream(program, memory) if self._from_flash else None
-                context = self._context_for(program.target, level)
                 yield Candidate(
                     program, memory, context, stream, self._why_v4 * (program.target.version == 4)
                 )

@@ -43,11 +43,12 @@ class Outlook:
 
     def roundings_in_codes(self, layer: Layer) -> float:
         """The noise that it adds in 8 bits, beyond that of any other tensor."""
-        is_square = isinstance(layer, Curve) and layer.function.op == "square"
+        if not (isinstance(layer, Curve) and layer.function.op == "square"):
+            return 0.0
         is_summed = any(
             isinstance(x, Reduce) and x.kind in ("sum", "mean") for x in self._graph.readers[layer]
         )
-        return _SUMMED_SQUARE_ROUNDINGS if is_square and is_summed else 0.0
+        return _SUMMED_SQUARE_ROUNDINGS if is_summed else 0.0
 
     def waits_long(self, x: Layer, reader: Layer) -> bool:
         return self._positions[reader] - self._positions[x] > _LONG_WAIT
